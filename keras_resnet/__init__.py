@@ -1,0 +1,71 @@
+"""The ResNets of He, Zhang, Ren and Sun (2016) for Keras: build, train, evaluate and serve."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from keras_resnet._quiet import quiet_startup
+
+with quiet_startup():
+    # Imported at once, because `keras.saving.load_model` needs the layers registered.
+    from keras_resnet.models.builders import (
+        CifarResNet,
+        ResNet,
+        ResNet18,
+        ResNet34,
+        ResNet50,
+        ResNet101,
+        ResNet152,
+    )
+    from keras_resnet.models.imagenet import decode_predictions, preprocess_input
+    from keras_resnet.models.model import feature_pyramid
+
+from keras_resnet.errors import InputError, RunStopped
+
+if TYPE_CHECKING:
+    from keras_resnet.analysis.diagnostics import analyze
+    from keras_resnet.analysis.evaluation import evaluate
+    from keras_resnet.analysis.prediction import predict
+    from keras_resnet.serving.export import export
+    from keras_resnet.training.recipes import RECIPES, Recipe
+    from keras_resnet.training.train import train
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "RECIPES",
+    "CifarResNet",
+    "InputError",
+    "Recipe",
+    "ResNet",
+    "ResNet18",
+    "ResNet34",
+    "ResNet50",
+    "ResNet101",
+    "ResNet152",
+    "RunStopped",
+    "analyze",
+    "decode_predictions",
+    "evaluate",
+    "export",
+    "feature_pyramid",
+    "predict",
+    "preprocess_input",
+    "train",
+]
+
+# These need TensorFlow whatever Keras's backend is, so they load on first use.
+_ON_DEMAND = {
+    "RECIPES": "training.recipes",
+    "Recipe": "training.recipes",
+    "analyze": "analysis.diagnostics",
+    "evaluate": "analysis.evaluation",
+    "export": "serving.export",
+    "predict": "analysis.prediction",
+    "train": "training.train",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _ON_DEMAND:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_ON_DEMAND[name]}"), name)

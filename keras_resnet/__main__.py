@@ -1,0 +1,4 @@
+from keras_resnet.cli.main import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Evaluation, prediction, diagnostics, plots and the report."""

@@ -1,0 +1,1 @@
+"""The `keras-resnet` command: flags and printing."""

@@ -1,0 +1,45 @@
+"""Messages and progress bars. Both go to standard error, which leaves standard output to results."""
+
+import logging
+import sys
+from typing import Any
+
+from tqdm import tqdm
+
+SECONDS_BETWEEN_LOGGED_BARS = 30
+
+
+class _AboveBars(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        tqdm.write(self.format(record), file=sys.stderr)
+
+
+class _Lines:
+    """For a log file, where a bar cannot redraw itself: each update is a line."""
+
+    def write(self, text: str) -> None:
+        if text.strip():
+            print(text.strip(), file=sys.stderr, flush=True)
+
+
+log = logging.getLogger("keras_resnet")
+log.setLevel(logging.INFO)
+log.addHandler(_AboveBars())
+log.propagate = False
+
+
+def progress(description: str, total: int | None, **options: Any) -> tqdm:
+    """A bar that counts images. It appears only if the work takes a while."""
+    live = sys.stderr.isatty() or "ipykernel" in sys.modules
+    return tqdm(
+        desc=description,
+        total=total,
+        unit=" images",
+        leave=False,
+        file=sys.stderr if live else _Lines(),
+        delay=1 if live else SECONDS_BETWEEN_LOGGED_BARS,
+        mininterval=0.2 if live else SECONDS_BETWEEN_LOGGED_BARS,
+        miniters=1,
+        disable=not log.isEnabledFor(logging.INFO),
+        **options,
+    )

@@ -1,0 +1,1 @@
+"""Sources of images, decoding, augmentation, evaluation views and the tf.data pipelines."""

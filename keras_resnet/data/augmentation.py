@@ -1,0 +1,131 @@
+"""Training-time augmentation, as plain functions of uniform draws, so that it can be replayed."""
+
+from collections.abc import Callable
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from keras_resnet.data.views import PAPER_SIZE, resample
+
+DRAWS = 8  # Per image: two for a window's place, two for its shape, one to flip, three for colour.
+FLIP = 4
+PADDING = 4
+PAPER_SHORT_SIDES = (256, 480)
+ASPECT_LIMIT = 4 / 3
+# The principal components of ImageNet's RGB values in 0-1: a column for each, and their eigenvalues.
+COLOUR_AXES = np.array([[-0.5675, 0.7192, 0.4009], [-0.5808, -0.0045, -0.8140], [-0.5836, -0.6948, 0.4203]])
+COLOUR_VALUES = np.array([0.2175, 0.0188, 0.0045])
+COLOUR_NOISE = 0.1
+
+Window = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]  # (picture's size, draws) -> window's size
+
+
+def scale_jitter(size: tf.Tensor, draws: tf.Tensor) -> tf.Tensor:
+    """The square that a 224 crop covers once the short side is scaled to between 256 and 480."""
+    low, high = PAPER_SHORT_SIDES
+    return tf.fill([2], tf.reduce_min(size) * PAPER_SIZE / (low + (high - low) * draws[2]))
+
+
+def resized_crop(least_area: float) -> Window:
+    def window(size: tf.Tensor, draws: tf.Tensor) -> tf.Tensor:
+        side = tf.sqrt(tf.reduce_prod(size) * (least_area + (1 - least_area) * draws[2]))
+        stretch = ASPECT_LIMIT ** (draws[3] - 0.5)
+        wanted = side * tf.stack([1 / stretch, stretch])
+        return wanted * tf.minimum(1.0, tf.reduce_min(size / wanted))
+
+    return window
+
+
+# The augmentations that cut a window from the whole picture. The others start from its centre view.
+WINDOWS: dict[str, Window] = {
+    "scale-jitter": scale_jitter,
+    "light-crop": resized_crop(0.4),
+    "resized-crop": resized_crop(0.08),
+    "modern": resized_crop(0.08),
+}
+AUGMENTATIONS = ("none", "flip", "pad-crop", *WINDOWS)
+
+
+def place_window(window: Window, size: tf.Tensor, draws: tf.Tensor) -> tf.Tensor:
+    """(top, left, height, width), inside the picture."""
+    extent = tf.clip_by_value(tf.cast(window(tf.cast(size, tf.float32), draws) + 0.5, tf.int32), 1, size)
+    room = size - extent
+    corner = tf.minimum(tf.cast(draws[:2] * tf.cast(room + 1, tf.float32), tf.int32), room)
+    return tf.concat([corner, extent], axis=0)
+
+
+def finish_window(name: str, crop: tf.Tensor, size: int, draws: tf.Tensor) -> tf.Tensor:
+    """Scale a window to the model's size, then flip it, and add the paper's colour noise."""
+    target = tf.constant([size, size])
+
+    def interpolate() -> tf.Tensor:
+        scaled = tf.raw_ops.ResizeBilinear(images=crop[tf.newaxis], size=target, half_pixel_centers=True)
+        return tf.cast(tf.squeeze(scaled, 0) + 0.5, tf.uint8)
+
+    # Up to a halving, plain interpolation still reads every pixel, and is several times faster.
+    skips_pixels = tf.reduce_max(tf.shape(crop)[:2]) > 2 * size
+    picture = tf.cond(skips_pixels, lambda: resample(crop, target, tf.zeros(2), target), interpolate)
+    picture = tf.ensure_shape(picture, [size, size, crop.shape[-1]])
+    picture = tf.cond(draws[FLIP] < 0.5, lambda: tf.reverse(picture, [1]), lambda: picture)
+    if name == "scale-jitter" and crop.shape[-1] == 3:
+        strengths = COLOUR_NOISE * tf.math.ndtri(tf.clip_by_value(draws[FLIP + 1 :], 1e-6, 1 - 1e-6))
+        shift = tf.linalg.matvec(np.float32(255 * COLOUR_AXES * COLOUR_VALUES), strengths) + 0.5
+        # Broadcasting along whole rows is much faster than along three channels.
+        rows = tf.cast(tf.reshape(picture, [size, -1]), tf.float32) + tf.tile(shift, [size])
+        picture = tf.reshape(tf.cast(tf.clip_by_value(rows, 0, 255), tf.uint8), picture.shape)
+    return picture
+
+
+def shift_and_flip(name: str, pictures: tf.Tensor, draws: tf.Tensor) -> tf.Tensor:
+    """Augment a batch of centre views. Every image has its own offset and flip."""
+    if name == "none":
+        return pictures
+    size, padding = pictures.shape[1], PADDING if name == "pad-crop" else 0
+    padded = tf.pad(pictures, [[0, 0], [padding, padding], [padding, padding], [0, 0]])
+    offsets = tf.cast(draws[:, :2] * (2 * padding + 1), tf.int32)
+    forward = tf.range(size)
+    rows = offsets[:, :1] + forward
+    columns = offsets[:, 1:] + tf.where(draws[:, FLIP : FLIP + 1] < 0.5, forward[::-1], forward)
+    return tf.gather(tf.gather(padded, rows, axis=1, batch_dims=1), columns, axis=2, batch_dims=1)
+
+
+class LayerAugmentation:
+    """Keras layers applied to a batch, with their random state set from the step's seed."""
+
+    def __init__(self, name: str, layer: Callable[..., Any] | None, classes: int) -> None:
+        self.classes = classes
+        self.layers = [] if layer is None else [layer]
+        self.mixers = []
+        if name == "modern":
+            self.layers.append(keras.layers.RandAugment(value_range=(0, 255), dtype="float32"))
+            self.mixers = [keras.layers.MixUp(0.2, dtype="float32"), keras.layers.CutMix(dtype="float32")]
+
+    def __call__(
+        self, pictures: tf.Tensor, labels: tf.Tensor, seed: tf.Tensor
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """Labels come back as class numbers or, once images have been mixed, as distributions."""
+        if not self.layers:
+            return pictures, labels
+        states = [
+            variable
+            for layer in (*self.layers, *self.mixers)
+            for variable in getattr(layer, "variables", ())
+            if variable.name == "seed_generator_state"
+        ]
+        seeds = tf.random.stateless_uniform([len(states) + 1, 2], seed, 0, 2**30, tf.int64)
+        shape, pictures = pictures.shape, tf.cast(pictures, tf.float32)
+        with keras.StatelessScope(
+            [(state, tf.cast(seeds[i], state.dtype)) for i, state in enumerate(states)]
+        ):
+            for layer in self.layers:
+                pictures = (
+                    layer(pictures, training=True) if isinstance(layer, keras.Layer) else layer(pictures)
+                )
+            if self.mixers:
+                batch = {"images": pictures, "labels": tf.one_hot(labels, self.classes)}
+                mixed = [mixer(dict(batch), training=True) for mixer in self.mixers]
+                use_first = tf.equal(seeds[-1, 0] % 2, 0)
+                pictures, labels = (tf.where(use_first, mixed[0][key], mixed[1][key]) for key in batch)
+        return tf.ensure_shape(tf.cast(pictures, tf.float32), shape), labels

@@ -1,0 +1,137 @@
+"""The tf.data pipelines of a training run. A batch is a function of the seed and the step alone."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from keras_resnet.data import augmentation, decoding, views
+from keras_resnet.data.images import UNLABELLED, Images, Pixels
+from keras_resnet.data.reading import is_framed, no_autograph
+from keras_resnet.framing import Framing
+
+ORDER, DRAWS, LAYERS = range(3)  # Independent random streams.
+NEVER = 2**40
+
+
+@dataclasses.dataclass(frozen=True)
+class Feed:
+    """How batches are made. Of each global batch, a worker reads only its own rows."""
+
+    framing: Framing
+    channels: int
+    classes: int
+    batch_size: int
+    augment: str = "none"
+    layer: Callable[..., Any] | None = None
+    seed: int = 0
+    worker: int = 0
+    workers: int = 1
+
+    @property
+    def local_batch_size(self) -> int:
+        return self.batch_size // self.workers
+
+    def training(self, images: Images, first_step: int = 0) -> tf.data.Dataset:
+        """Endless (pictures, labels). Each epoch is a new order, less the last incomplete batch."""
+        steps_per_epoch = len(images) // self.batch_size
+        labels = _on_host(images.labels)
+
+        def epoch_rows(epoch: tf.Tensor) -> tf.data.Dataset:
+            keys = tf.random.stateless_uniform([len(images)], self._seed(ORDER, epoch), dtype=tf.float64)
+            order = tf.argsort(keys, stable=True)[: steps_per_epoch * self.batch_size]
+            rows = tf.reshape(order, [steps_per_epoch, self.workers, -1])[:, self.worker]
+            steps = epoch * steps_per_epoch + tf.range(steps_per_epoch, dtype=tf.int64)
+            done = tf.maximum(first_step - steps[0], 0)
+            return tf.data.Dataset.from_tensor_slices((steps[done:], rows[done:]))
+
+        def with_draws(step: tf.Tensor, rows: tf.Tensor) -> tuple[tf.Tensor, ...]:
+            shape = [self.workers, self.local_batch_size, augmentation.DRAWS]
+            draws = tf.random.stateless_uniform(shape, self._seed(DRAWS, step))[self.worker]
+            return tf.ensure_shape(rows, shape[1:2]), draws
+
+        layers = augmentation.LayerAugmentation(self.augment, self.layer, self.classes)
+
+        def finish(step: tf.Tensor, batch: tuple[tf.Tensor, ...]) -> tuple[tf.Tensor, tf.Tensor]:
+            pictures, rows, draws = batch
+            if self.augment not in augmentation.WINDOWS:
+                pictures = augmentation.shift_and_flip(self.augment, pictures, draws)
+            return layers(
+                pictures, tf.gather(labels, rows), self._seed(LAYERS, step * self.workers + self.worker)
+            )
+
+        epochs = tf.data.Dataset.range(first_step // steps_per_epoch, NEVER)
+        plan = epochs.flat_map(no_autograph(epoch_rows)).map(no_autograph(with_draws))
+        batches = self._load(images, plan, self.augment).enumerate(first_step)
+        return _ready(batches.map(no_autograph(finish), tf.data.AUTOTUNE if layers.layers else None))
+
+    def evaluation(self, images: Images) -> tf.data.Dataset:
+        """Each image once. Filler, labelled UNLABELLED, makes all workers' batches equal."""
+        batches = -(-len(images) // self.batch_size)
+        rows = np.arange(batches * self.batch_size).reshape(batches, self.workers, -1)[:, self.worker]
+        labels = np.append(images.labels, np.full(self.batch_size, UNLABELLED, np.int32))[rows]
+        plan = tf.data.Dataset.from_tensor_slices((np.minimum(rows, len(images) - 1), labels))
+        loaded = self._load(images, plan, "none")
+        return _ready(loaded.map(no_autograph(lambda pictures, _, labels: (pictures, labels))))
+
+    def _seed(self, stream: int, counter: tf.Tensor) -> tf.Tensor:
+        return tf.stack([tf.constant(3 * self.seed + stream, tf.int64), counter])
+
+    def _load(self, images: Images, plan: tf.data.Dataset, augment: str) -> tf.data.Dataset:
+        """Put pictures in front of each (rows, draws): random windows, or else centre views."""
+        read = images.reader()
+        window = augmentation.WINDOWS.get(augment)
+        if not window and is_framed(images, self.framing, self.channels):
+            return plan.map(no_autograph(lambda rows, draws: (read(rows), rows, draws)))
+
+        def decode(item: tf.Tensor, least_side: int) -> tf.Tensor:
+            return item if isinstance(images, Pixels) else decoding.decode(item, least_side)
+
+        def load(row: tf.Tensor, draws: tf.Tensor) -> tuple[tf.Tensor, ...]:
+            item = read(row)
+            if not window:
+                return (
+                    views.center(decode(item, self.framing.short_side), self.framing, self.channels),
+                    row,
+                    draws,
+                )
+
+            def cut() -> tf.Tensor:
+                picture = decode(item, copy_side(self.framing))
+                box = augmentation.place_window(window, tf.shape(picture)[:2], draws)
+                crop = picture[box[0] : box[0] + box[2], box[1] : box[1] + box[3]]
+                return tf.ensure_shape(crop, [None, None, picture.shape[-1]])
+
+            def decode_only_the_window() -> tf.Tensor:
+                # The check has replaced every JPEG that is not upright.
+                box = augmentation.place_window(window, decoding.jpeg_size(item), draws)
+                return tf.io.decode_and_crop_jpeg(item, box, channels=3, dct_method=decoding.JPEG_TRANSFORM)
+
+            crop = (
+                cut()
+                if isinstance(images, Pixels)
+                else tf.cond(tf.io.is_jpeg(item), decode_only_the_window, cut)
+            )
+            picture = augmentation.finish_window(augment, crop, self.framing.size, draws)
+            return views.with_channels(picture, self.channels), row, draws
+
+        pictures = plan.unbatch().map(no_autograph(load), tf.data.AUTOTUNE)
+        return pictures.batch(self.local_batch_size, drop_remainder=True)
+
+
+def copy_side(framing: Framing) -> int:
+    """The largest short side that training scales a picture to."""
+    return framing.size * augmentation.PAPER_SHORT_SIDES[1] // views.PAPER_SIZE
+
+
+def _on_host(values: np.ndarray) -> tf.Tensor:
+    with tf.device("CPU"):
+        return tf.constant(values)
+
+
+def _ready(batches: tf.data.Dataset) -> tf.data.Dataset:
+    options = tf.data.Options()
+    options.autotune.ram_budget = 2**30  # Left alone, buffers grow to half of the machine's memory.
+    return batches.prefetch(2).with_options(options)

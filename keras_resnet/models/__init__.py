@@ -1,0 +1,1 @@
+"""Layers, blocks, builders and pretrained weights. They run on every Keras backend."""

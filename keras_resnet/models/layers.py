@@ -1,0 +1,133 @@
+"""The layers at a ResNet's two ends, which carry what is known about its weights, and shortcut A."""
+
+import dataclasses
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import numpy as np
+
+from keras_resnet.errors import InputError
+from keras_resnet.framing import Framing
+from keras_resnet.models.architecture import Architecture
+
+IMAGENET_MEAN = (123.675, 116.28, 103.53)
+IMAGENET_STD = (58.395, 57.12, 57.375)
+NOTES_KEY = "notes"  # The entry of a layer in a weights file that holds JSON.
+
+
+def decode_notes(stored: Any) -> dict[str, Any]:
+    return json.loads(np.asarray(stored).tobytes())
+
+
+class _Annotated(keras.layers.Layer):
+    """A layer whose notes travel in its config and also in files that hold weights only."""
+
+    def notes(self) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def adopt_notes(self, notes: dict[str, Any]) -> None:
+        raise NotImplementedError
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), **self.notes()}
+
+    def save_own_variables(self, store: Any) -> None:
+        super().save_own_variables(store)
+        store[NOTES_KEY] = np.frombuffer(json.dumps(self.notes()).encode(), np.uint8)
+
+    def load_own_variables(self, store: Any) -> None:
+        stored = {key: store[key] for key in store.keys()}  # noqa: SIM118 (a store is not iterable)
+        if NOTES_KEY in stored:
+            self.adopt_notes(decode_notes(stored.pop(NOTES_KEY)))
+        super().load_own_variables(stored)
+
+
+@keras.saving.register_keras_serializable("keras_resnet")
+class ImageNormalization(_Annotated):
+    """Maps pixels in 0-255 to `(x - mean) / std`, and records the architecture and the framing.
+
+    A one-channel input broadcasts against three means, so grey pictures can use RGB weights.
+    """
+
+    def __init__(
+        self, channels: int, architecture: dict[str, Any], framing: dict[str, Any], **kwargs: Any
+    ) -> None:
+        super().__init__(autocast=False, **kwargs)
+        self.channels = channels
+        self.architecture = Architecture.of(**architecture)
+        self.framing = Framing(**framing)
+        self.mean = self._statistic("mean", IMAGENET_MEAN)
+        self.std = self._statistic("std", IMAGENET_STD)
+        self.built = True
+
+    def _statistic(self, name: str, rgb: Sequence[float]) -> keras.Variable:
+        values = np.array(rgb) if self.channels == 3 else np.full(self.channels, np.mean(rgb))
+        initializer = keras.initializers.Constant(values)
+        return self.add_weight(
+            name=name, shape=values.shape, initializer=initializer, trainable=False, autocast=False
+        )
+
+    def call(self, images: Any) -> Any:
+        images = keras.ops.cast(images, self.variable_dtype)
+        return keras.ops.cast((images - self.mean) * (1 / self.std), self.compute_dtype)
+
+    def compute_output_shape(self, input_shape: tuple[Any, ...]) -> tuple[Any, ...]:
+        return (*input_shape[:-1], self.channels)
+
+    def notes(self) -> dict[str, Any]:
+        return {
+            "channels": self.channels,
+            "architecture": dataclasses.asdict(self.architecture),
+            "framing": dataclasses.asdict(self.framing),
+        }
+
+    def adopt_notes(self, notes: dict[str, Any]) -> None:
+        self.require_architecture(Architecture.of(**notes["architecture"]), "These weights")
+        self.framing = Framing(**notes["framing"])
+
+    def require_architecture(self, of_weights: Architecture, source: str) -> None:
+        if wrong := of_weights.contradictions(**dataclasses.asdict(self.architecture)):
+            raise InputError(
+                f"{source} cannot go into this model: it has {'; '.join(wrong)}. "
+                "Pass them as weights= to the matching builder, without those options."
+            )
+
+
+@keras.saving.register_keras_serializable("keras_resnet")
+class Classifier(_Annotated, keras.layers.Dense):
+    """A dense head that knows its class names, so that replacing the head drops them."""
+
+    def __init__(self, units: int, class_names: Sequence[str] | None = None, **kwargs: Any) -> None:
+        super().__init__(units, **kwargs)
+        self.adopt_notes({"class_names": class_names})
+
+    def notes(self) -> dict[str, Any]:
+        return {"class_names": None if self.class_names is None else list(self.class_names)}
+
+    def adopt_notes(self, notes: dict[str, Any]) -> None:
+        names = notes["class_names"]
+        self.class_names = None if names is None else tuple(names)
+
+
+@keras.saving.register_keras_serializable("keras_resnet")
+class PaddedIdentity(keras.layers.Layer):
+    """The paper's option A: take every `stride`-th pixel, and append channels of zeros."""
+
+    def __init__(self, filters: int, stride: int, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.filters = filters
+        self.stride = stride
+
+    def call(self, x: Any) -> Any:
+        if self.stride > 1:  # A one-pixel window is a strided slice, on a much faster kernel.
+            x = keras.ops.average_pool(x, 1, self.stride, data_format="channels_last")
+        return keras.ops.pad(x, [(0, 0), (0, 0), (0, 0), (0, self.filters - x.shape[-1])])
+
+    def compute_output_shape(self, input_shape: tuple[Any, ...]) -> tuple[Any, ...]:
+        sides = (None if side is None else -(-side // self.stride) for side in input_shape[1:3])
+        return (input_shape[0], *sides, self.filters)
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "filters": self.filters, "stride": self.stride}

@@ -1,0 +1,36 @@
+"""Running an existing model at another precision, without touching Keras's global policy."""
+
+import contextlib
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import keras
+
+from keras_resnet.models.inspection import walk_layers
+
+POLICIES = {"float32": "float32", "bfloat16": "mixed_bfloat16", "float16": "mixed_float16"}
+
+
+@contextlib.contextmanager
+def overriding(layers: Iterable[keras.Layer], attribute: str, value: Any) -> Iterator[None]:
+    """Set an attribute of some layers for the length of a block."""
+    before = [(layer, getattr(layer, attribute)) for layer in layers]
+    try:
+        for layer, _ in before:
+            setattr(layer, attribute, value)
+        yield
+    finally:
+        for layer, original in before:
+            setattr(layer, attribute, original)
+
+
+@contextlib.contextmanager
+def computing_in(model: keras.Model, precision: str) -> Iterator[None]:
+    """Feature maps are computed in `precision`; the pooling and the head stay in float32."""
+    layers = [layer for layer in walk_layers(model) if not isinstance(layer, keras.layers.InputLayer)]
+    spatial = [layer for layer in layers if len(keras.tree.flatten(layer.output)[0].shape) == 4]
+    with (
+        overriding(layers, "dtype_policy", "float32"),
+        overriding(spatial, "dtype_policy", POLICIES[precision]),
+    ):
+        yield

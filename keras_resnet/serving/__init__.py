@@ -1,0 +1,1 @@
+"""Batch-norm folding, serving signatures and versioned export."""

@@ -1,0 +1,1 @@
+"""Recipes, the step, the loop, strategies and checkpoints."""

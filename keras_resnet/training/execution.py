@@ -1,0 +1,167 @@
+"""Where and how a run computes: strategy, replicas, precision and XLA. None of it changes the recipe."""
+
+import dataclasses
+import json
+import os
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import tensorflow as tf
+
+from keras_resnet import hardware
+from keras_resnet.errors import InputError, RunStopped, require_choice, require_count
+from keras_resnet.models.precision import POLICIES
+
+STRATEGIES = ("auto", "single", "mirrored", "multi_worker")
+PRECISIONS = ("auto", *POLICIES)
+XLA_MODES = ("auto", "on", "off")
+MAX_CPU_REPLICAS = 64
+
+Result = TypeVar("Result")
+
+
+@dataclasses.dataclass(frozen=True)
+class Execution:
+    strategy: tf.distribute.Strategy
+    strategy_name: str = "single"
+    device: str = "CPU"
+    precision: str = "float32"
+    xla: bool = False
+    accumulate: int = 1
+    sync_bn: bool = False
+    worker: int = 0
+    workers: int = 1
+    reasons: tuple[str, ...] = ()  # Why each `auto` came out as it did.
+
+    @property
+    def replicas(self) -> int:
+        return self.strategy.num_replicas_in_sync
+
+    @property
+    def is_chief(self) -> bool:
+        return self.worker == 0
+
+    def settings(self) -> dict[str, Any]:
+        names = ("device", "replicas", "workers", "precision", "xla", "accumulate", "sync_bn")
+        return {"strategy": self.strategy_name, **{name: getattr(self, name) for name in names}}
+
+    def require_divisible(self, batch_size: int) -> None:
+        parts = self.replicas * self.accumulate
+        if batch_size % parts:
+            raise InputError(
+                f"A batch of {batch_size} does not divide among {self.replicas} replica(s) with "
+                f"accumulate={self.accumulate}. Pass a batch_size that is a multiple of {parts}, such as "
+                f"{max(1, batch_size // parts) * parts}."
+            )
+
+    def share(self, batch: tf.Tensor) -> Any:
+        """Split this worker's batch among its replicas."""
+        local = self.replicas // self.workers
+        with tf.device("CPU"):
+            parts = tf.split(batch, local)
+        return self.strategy.experimental_distribute_values_from_function(
+            lambda context: parts[context.replica_id_in_sync_group % local]
+        )
+
+    def first(self, value: Any) -> tf.Tensor:
+        """This worker's copy of a value that all replicas agree on."""
+        return self.strategy.experimental_local_results(value)[0]
+
+    def on_chief(self, work: Callable[[], Result]) -> Result | None:
+        """Do something on the chief alone. The others wait for it, and stop too if it fails."""
+        try:
+            result = work() if self.is_chief else None
+        except Exception:
+            self._any_failed(True)
+            raise
+        if self._any_failed(False):
+            raise RunStopped("The chief worker stopped the job. Its log says why.")
+        return result
+
+    def _any_failed(self, failed: bool) -> bool:
+        if self.workers == 1:
+            return failed
+        flags = self.strategy.experimental_distribute_values_from_function(
+            lambda _: tf.constant(float(failed))
+        )
+        return bool(self.strategy.reduce("SUM", flags, axis=None) > 0)
+
+
+def resolve_execution(
+    strategy: str, replicas: int | None, precision: str, xla: str | bool, accumulate: int, sync_bn: bool
+) -> Execution:
+    """Call this before any other TensorFlow work: devices and clusters cannot be set up afterwards."""
+    xla = ("off", "on")[xla] if isinstance(xla, bool) else xla
+    require_choice("strategy", strategy, STRATEGIES)
+    require_choice("precision", precision, PRECISIONS)
+    require_choice("xla", xla, XLA_MODES)
+    require_count("accumulate", accumulate)
+    gpus = 0 if replicas else len(tf.config.get_visible_devices("GPU"))
+    reasons = []
+    if strategy == "auto":
+        several = max(gpus, replicas or 1) > 1
+        strategy = "multi_worker" if os.environ.get("TF_CONFIG") else "mirrored" if several else "single"
+    if replicas is not None:
+        require_count("replicas", replicas)
+        if replicas > MAX_CPU_REPLICAS or (replicas > 1 and strategy == "single"):
+            raise InputError(
+                f"replicas={replicas} needs strategy 'mirrored' or 'multi_worker', and at most {MAX_CPU_REPLICAS}."
+            )
+    worker, workers = _place_in_cluster() if strategy == "multi_worker" else (0, 1)
+    if strategy == "multi_worker" and (replicas or 1) > 1:
+        raise InputError("Each worker has one replica per GPU, or one on its CPU. Drop replicas.")
+    scope = _create_strategy(strategy, replicas)
+
+    use_xla = xla == "on" or (xla == "auto" and gpus > 0)
+    sync_bn = sync_bn and scope.num_replicas_in_sync > 1
+    if use_xla and sync_bn:
+        use_xla = False
+        reasons.append("XLA is off, because synchronised BN all-reduces inside the forward pass.")
+    elif xla == "auto":
+        reasons.append(
+            "XLA is on, as it is faster on GPUs." if gpus else "XLA is off, as it is slower on CPUs."
+        )
+    if precision == "auto":
+        fast_cpu = hardware.cpu_has_bfloat16() and not use_xla
+        precision = hardware.gpu_precision() if gpus else "bfloat16" if fast_cpu else "float32"
+        reasons.append(f"Precision is {precision}, the fastest for this {'GPU' if gpus else 'CPU'}.")
+    device = "GPU" if gpus else "CPU"
+    return Execution(
+        scope, strategy, device, precision, use_xla, accumulate, sync_bn, worker, workers, tuple(reasons)
+    )
+
+
+def _create_strategy(name: str, replicas: int | None) -> tf.distribute.Strategy:
+    if name == "single":
+        return tf.distribute.OneDeviceStrategy("CPU:0") if replicas else tf.distribute.get_strategy()
+    try:
+        if name == "multi_worker":
+            return tf.distribute.MultiWorkerMirroredStrategy()
+        if replicas is None:
+            return tf.distribute.MirroredStrategy()
+        cpu = tf.config.list_physical_devices("CPU")[0]
+        if len(tf.config.get_logical_device_configuration(cpu) or [cpu]) < replicas:
+            tf.config.set_logical_device_configuration(
+                cpu, [tf.config.LogicalDeviceConfiguration()] * replicas
+            )
+    except RuntimeError as error:
+        raise InputError(
+            f"TensorFlow has already started, so it cannot set up devices for strategy={name!r}. "
+            "Call train first in a new process, and pass model as a name or a function."
+        ) from error
+    devices = [f"CPU:{number}" for number in range(replicas)]
+    return tf.distribute.MirroredStrategy(devices, tf.distribute.ReductionToOneDevice())
+
+
+def _place_in_cluster() -> tuple[int, int]:
+    """This process's number, with the chief as 0, and the number of processes."""
+    try:
+        config = json.loads(os.environ["TF_CONFIG"])
+        cluster, task = config["cluster"], config["task"]
+        members = [(job, index) for job in ("chief", "worker") for index in range(len(cluster.get(job, ())))]
+        return members.index((task["type"], int(task["index"]))), len(members)
+    except (KeyError, ValueError, TypeError, AttributeError) as error:
+        raise InputError(
+            'multi_worker needs TF_CONFIG like {"cluster": {"worker": ["a:2222", "b:2222"]}, '
+            f'"task": {{"type": "worker", "index": 0}}}}; got {os.environ.get("TF_CONFIG")!r}.'
+        ) from error

@@ -1,0 +1,79 @@
+"""Fitting only the head, to features that are computed once."""
+
+import keras
+import numpy as np
+
+from keras_resnet.analysis.scoring import score
+from keras_resnet.data.images import Images
+from keras_resnet.data.pillow import Unreadable
+from keras_resnet.errors import InputError
+from keras_resnet.serving.classifier import FoldedClassifier
+
+MOST_IMAGES = 100_000  # Their features take 800 MB at ResNet-50's width.
+PRIOR = 0.03  # The L2 penalty against the summed loss, for features of unit norm.
+ITERATIONS = 300
+
+
+def fit_head(
+    model: keras.Model, images: Images, balance: bool, precision: str, most_images: int = MOST_IMAGES
+) -> None:
+    classifier = FoldedClassifier(model, "bfloat16" if precision == "bfloat16" else "float32")
+    classes = len(classifier.class_names)
+    images = images.take(_spread_over_classes(images.labels, max(most_images, 2 * classes)))
+    features = np.empty((len(images), classifier.head.kernel.shape[0]), np.float32)
+    for row, result in enumerate(score(classifier, images, description="Computing features")):
+        if isinstance(result, Unreadable):
+            raise InputError(f"{images.names[row]} cannot be read any more: {result}.")
+        features[row] = result[1]
+    weights = class_weights(images.labels, classes, balance)[images.labels]
+    kernel, bias = logistic_regression(features, images.labels, weights, classes)
+    classifier.head.set_weights([kernel, bias][: len(classifier.head.weights)])
+
+
+def class_weights(labels: np.ndarray, classes: int, balance: bool) -> np.ndarray:
+    """Loss weights that average one over the images."""
+    if not balance:
+        return np.ones(classes, np.float32)
+    counts = np.bincount(labels, minlength=classes)
+    return np.float32(len(labels) / np.count_nonzero(counts) / np.maximum(counts, 1))
+
+
+def _spread_over_classes(labels: np.ndarray, most: int) -> np.ndarray:
+    """At most `most` rows, taken from each class in turn."""
+    order = np.random.default_rng(0).permutation(len(labels))
+    order = order[np.argsort(labels[order], kind="stable")]
+    place_in_class = np.arange(len(labels)) - np.searchsorted(labels[order], labels[order])
+    return np.sort(order[np.argsort(place_in_class, kind="stable")[:most]])
+
+
+def logistic_regression(
+    features: np.ndarray, labels: np.ndarray, weights: np.ndarray, classes: int, prior: float = PRIOR
+) -> tuple[np.ndarray, np.ndarray]:
+    """The kernel and bias of a penalised softmax classifier, by Nesterov's accelerated descent."""
+    weights = np.float32(weights / weights.sum())
+    center = weights @ features
+    x = features - center
+    scale = np.sqrt(weights @ np.square(x).sum(axis=1)) or 1.0
+    curvature = _largest_eigenvalue(x / scale, weights)
+    # The bias is a feature of the strongest direction's size, so that it converges as fast.
+    bias_feature = np.sqrt(curvature) or np.float32(1)
+    x = np.hstack([x / scale, np.full((len(x), 1), bias_feature, np.float32)])
+    penalty = prior / len(x)
+    rate = 1 / (curvature / 2 + penalty)
+    solution = ahead = np.zeros((x.shape[1], classes), np.float32)
+    for iteration in range(ITERATIONS):
+        logits = x @ ahead
+        errors = np.exp(logits - logits.max(axis=1, keepdims=True))
+        errors /= errors.sum(axis=1, keepdims=True)
+        errors[np.arange(len(x)), labels] -= 1
+        previous, solution = (
+            solution,
+            ahead - rate * (x.T @ (errors * weights[:, np.newaxis]) + penalty * ahead),
+        )
+        ahead = solution + iteration / (iteration + 3) * (solution - previous)
+    kernel = solution[:-1] / scale
+    return kernel, solution[-1] * bias_feature - center @ kernel
+
+
+def _largest_eigenvalue(x: np.ndarray, weights: np.ndarray) -> np.float32:
+    return np.linalg.eigvalsh(x.T @ (x * weights[:, np.newaxis]))[-1]
