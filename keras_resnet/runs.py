@@ -40,9 +40,7 @@ class RunFolder:
         run = cls(local_path("run", location))
         run.read_config()
         if not run.model.exists():
-            raise InputError(
-                f"The run in {run.path} has not finished. Give its train command again to resume it."
-            )
+            raise InputError(f"The run in {run.path} has not finished. Give its train command again to resume it.")
         return run
 
     def read_config(self) -> dict[str, Any]:
@@ -69,9 +67,7 @@ def obtain_model(run: Location | None, model: Any, weights: Location | None) -> 
         return _load(RunFolder.finished(run).model)
     if model is None or isinstance(model, str):
         if weights is None:
-            raise InputError(
-                "Name a trained model: run=FOLDER, or weights such as 'imagenet' with model='resnet50'."
-            )
+            raise InputError("Name a trained model: run=FOLDER, or weights such as 'imagenet' with model='resnet50'.")
         return ResNet(**(named_family(model) if model else {}), weights=weights)
     if weights is not None:
         raise InputError("weights go with a model's name. A Keras model brings its own.")

@@ -101,7 +101,7 @@ def measure(
         else:
             best[row] = best_classes(result[0], classifier.top)
             confidence[row] = result[0].max()
-    report_broken(broken, skip_broken and readable.any())
+    report_broken(broken, skip_broken and len(broken) < len(images))
     return Evaluation(classifier.class_names, images.take(readable), best[readable], confidence[readable])
 
 
@@ -118,9 +118,7 @@ def labelled_images(run: Location | None, data: Any, class_names: list[str]) -> 
         held_out = set(json.loads(folder.held_out.read_bytes()))
         images, split = images.take(np.array([name in held_out for name in images.names])), "val"
         if not len(images):
-            raise InputError(
-                f"The images that the run held out are no longer in {trained_on}. Pass other data."
-            )
+            raise InputError(f"The images that the run held out are no longer in {trained_on}. Pass other data.")
     used, labels = np.unique(images.labels, return_inverse=True)
     numbers = _class_numbers([found.class_names[label] for label in used], class_names)
     return dataclasses.replace(images, labels=numbers[labels]), split
@@ -137,9 +135,7 @@ def _class_numbers(names: list[str], class_names: list[str]) -> np.ndarray:
         number_of = {name: number for number, name in enumerate(key)}
         if all(name in number_of for name in names):
             if len(number_of) < len(key) and (twice := [name for name in names if key.count(name) > 1]):
-                raise InputError(
-                    f"The model has two classes called {some(twice)}. Label by number or WordNet id."
-                )
+                raise InputError(f"The model has two classes called {some(twice)}. Label by number or WordNet id.")
             return np.array([number_of[name] for name in names], np.int32)
     raise InputError(
         f"The model does not know the classes {some(sorted(set(names) - set(class_names)))}. "

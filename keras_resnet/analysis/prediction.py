@@ -67,16 +67,12 @@ def _images(files: Location | Iterable[Location] | np.ndarray) -> Images:
         return Pixels(np.arange(len(pixels)).astype(object), np.full(len(pixels), UNLABELLED), pixels)
     paths: list[str] = []
     ignored: list[str] = []
-    named = [
-        local_path("files", file) for file in ([files] if isinstance(files, str | os.PathLike) else files)
-    ]
+    named = [local_path("files", file) for file in ([files] if isinstance(files, str | os.PathLike) else files)]
     for path in named:
         if not path.exists():
             raise InputError(f"{path} does not exist. Name image files, or folders of them.")
         paths += walk_images(path, ignored) if path.is_dir() else [str(path)]
     if not paths:
-        raise InputError(
-            f"There are no images in {', '.join(map(str, named)) or 'the arguments'}. Name some."
-        )
+        raise InputError(f"There are no images in {', '.join(map(str, named)) or 'the arguments'}. Name some.")
     report_ignored(ignored)
     return Encoded.of_files(paths, paths, [UNLABELLED] * len(paths))

@@ -48,8 +48,7 @@ def render_report(
     classes = [row for row in evaluation.per_class() if row["examples"]]
     classes.sort(key=lambda row: row["recall"])
     class_rows = [
-        (row["class"], row["examples"], _percent(row["recall"]), _percent(row["precision"]))
-        for row in classes
+        (row["class"], row["examples"], _percent(row["recall"]), _percent(row["precision"])) for row in classes
     ]
     class_header = ("Class", "Images", "Recall", "Precision")
     by_class = _table(class_header, class_rows[:MOST_ROWS])
@@ -142,9 +141,7 @@ def _confusion(evaluation: Evaluation) -> str:
     heat = (255 - np.sqrt(shares)[..., np.newaxis] * (245, 205, 135)).astype(np.uint8)
     wrong = ~evaluation.correct
     pairs = collections.Counter(zip(truth[wrong], answers[wrong], strict=True)).most_common(MOST_ROWS)
-    commonest = _table(
-        ("True class", "Taken for", "Images"), ((names[a], names[b], n) for (a, b), n in pairs)
-    )
+    commonest = _table(("True class", "Taken for", "Images"), ((names[a], names[b], n) for (a, b), n in pairs))
     return f"{note}{_image(_encoded(heat, 'png'), 'png', 'Confusion matrix', 'heat')}{commonest if pairs else ''}"
 
 

@@ -22,9 +22,7 @@ Outputs = tuple[np.ndarray, np.ndarray]  # One image's probabilities and feature
 def require_channels(images: Images, channels: int) -> None:
     found = images.pixels.shape[-1] if isinstance(images, Pixels) else 3
     if found != channels and {found, channels} != {1, 3}:
-        raise InputError(
-            f"The model takes {channels} channels, and the images have {found}. Make them agree."
-        )
+        raise InputError(f"The model takes {channels} channels, and the images have {found}. Make them agree.")
 
 
 def score(
@@ -57,9 +55,7 @@ def _averaged(classifier: FoldedClassifier, images: Images, views: str) -> Itera
             max(view_functions.scale_sides(framing)),
         ),
     }[views]
-    for result in read_views(
-        images, lambda picture: view(picture, framing, classifier.channels), least_side, 1
-    ):
+    for result in read_views(images, lambda picture: view(picture, framing, classifier.channels), least_side, 1):
         if isinstance(result, Unreadable):
             yield result
         else:

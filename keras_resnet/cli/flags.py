@@ -21,7 +21,10 @@ FLAGS: dict[str, tuple[Callable[..., Any], str]] = {
     "weights": (TEXT, "imagenet, hf://timm/NAME, a weights file, or a finished run's folder."),
     "run": (TEXT, "A finished run's folder."),
     "out": (TEXT, "The folder to write to."),
-    "recipe": (TEXT, "cifar-paper, cifar-fast, imagenet-paper, imagenet-modern, finetune, probe or demo."),
+    "recipe": (
+        TEXT,
+        "cifar-paper, cifar-fast, imagenet-paper, imagenet-modern, finetune, finetune-few, probe or demo.",
+    ),
     "shortcut": (TEXT, "A, B, C, highway or none."),
     "block": (TEXT, "basic or bottleneck."),
     "stages": (LIST, "Blocks in each stage, such as 3,4,6,3."),

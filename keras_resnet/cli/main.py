@@ -25,10 +25,9 @@ class Command(NamedTuple):
 COMMANDS = {
     "train": Command("Train, evaluate and export a classifier.", printing.print_training),
     "evaluate": Command("Measure a model on labelled images.", printing.print_evaluation, ("table", "json")),
-    "predict": Command(
-        "Classify files and folders.", printing.print_predictions, ("table", "csv", "jsonl"), True
-    ),
+    "predict": Command("Classify files and folders.", printing.print_predictions, ("table", "csv", "jsonl"), True),
     "export": Command("Write the next version of a SavedModel for TF Serving.", printing.print_export),
+    "analyze": Command("Look inside a trained network.", printing.print_analysis, ("table", "json")),
 }
 USAGE = "usage: keras-resnet COMMAND [--help] [flags]\n\n" + "\n".join(
     f"  {name:<9} {command.summary}" for name, command in COMMANDS.items()

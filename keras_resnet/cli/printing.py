@@ -34,9 +34,7 @@ def print_training(result: dict[str, Any], _: None) -> None:
     run = RunFolder(Path(result["out"]))
     print(f"top-1 {result['top1']:.4f} on {result['examples']:,} {result['split']} images")
     if result["images_per_second"]:
-        print(
-            f"{result['images_per_second']:,.1f} images/s, waiting for input {result['input_wait']:.1%} of the time"
-        )
+        print(f"{result['images_per_second']:,.1f} images/s, waiting for input {result['input_wait']:.1%} of the time")
     print(f"Report:     {run.report}\nSavedModel: {run.export / '1'}")
 
 
@@ -81,14 +79,21 @@ def print_predictions(predictions: Iterable[dict[str, Any]], output_format: str)
                 writer.writerow(["path", *(column + rank for rank in ranks for column in ("label", "score"))])
             # "./" keeps a path from being a formula, and unlike a quote it leaves it a path.
             safe_path = f"./{path}" if path.startswith(FORMULA_STARTS) else path
-            writer.writerow(
-                [safe_path, *(cell for name, score in pairs for cell in (_cell(name), f"{score:.6f}"))]
-            )
+            writer.writerow([safe_path, *(cell for name, score in pairs for cell in (_cell(name), f"{score:.6f}"))])
         else:
             (name, score), *others = pairs
             rest = ", ".join(f"{printable(name)} {score:.1%}" for name, score in others)
-            print(
-                f"{printable(name):<20} {score:>6.1%}  {printable(path)}"
-                + (f"  (then {rest})" if rest else "")
-            )
+            print(f"{printable(name):<20} {score:>6.1%}  {printable(path)}" + (f"  (then {rest})" if rest else ""))
         sys.stdout.flush()
+
+
+def print_analysis(result: dict[str, Any], output_format: str) -> None:
+    if output_format == "json":
+        print(json.dumps(result, indent=2))
+        return
+    print(f"top-1 {result['top1']:.4f} on {result['examples']:,} images (split: {result['split']})")
+    for name, rows in result.items():
+        if isinstance(rows, list) and rows:
+            print(f"\n{name}")
+            cells = ([f"{cell:.4g}" if isinstance(cell, float) else cell for cell in row.values()] for row in rows)
+            _print_table(list(rows[0]), cells)

@@ -41,9 +41,7 @@ def open_arrays(data: Any) -> Data:
     train, *rest = map(_labelled, ("train", "val"), (pair[0] for pair in pairs), labels)
     channels = train.pixels.shape[-1]
     if rest and rest[0].pixels.shape[-1] != channels:
-        raise InputError(
-            f"Both splits need the same channels; got {channels} and {rest[0].pixels.shape[-1]}."
-        )
+        raise InputError(f"Both splits need the same channels; got {channels} and {rest[0].pixels.shape[-1]}.")
     return Data(ARRAYS, class_names, train, rest[0] if rest else None, "val" if rest else "all", channels)
 
 
@@ -62,9 +60,7 @@ def _labels(values: Any) -> np.ndarray:
     if labels.dtype.kind in "USO":
         return labels.astype(str)
     if (wrong := labels[(labels < 0) | (labels >= MAX_CLASSES) | (labels != np.floor(labels))]).size:
-        raise InputError(
-            f"labels must be names, or whole numbers from 0 to {MAX_CLASSES - 1:,}; got {wrong[0]}."
-        )
+        raise InputError(f"labels must be names, or whole numbers from 0 to {MAX_CLASSES - 1:,}; got {wrong[0]}.")
     return labels.astype(np.int32)
 
 
@@ -89,8 +85,6 @@ def as_pixels(values: Any) -> np.ndarray:
 def _labelled(split: str, images: Any, labels: np.ndarray) -> Pixels:
     pixels = as_pixels(images)
     if len(pixels) != len(labels):
-        raise InputError(
-            f"There are {len(pixels):,} images but {len(labels):,} labels. Give one label for each."
-        )
+        raise InputError(f"There are {len(pixels):,} images but {len(labels):,} labels. Give one label for each.")
     names = np.array([f"{split}[{row}]" for row in range(len(labels))], object)
     return Pixels(names, labels.astype(np.int32), pixels)

@@ -102,9 +102,7 @@ class LayerAugmentation:
             self.layers.append(keras.layers.RandAugment(value_range=(0, 255), dtype="float32"))
             self.mixers = [keras.layers.MixUp(0.2, dtype="float32"), keras.layers.CutMix(dtype="float32")]
 
-    def __call__(
-        self, pictures: tf.Tensor, labels: tf.Tensor, seed: tf.Tensor
-    ) -> tuple[tf.Tensor, tf.Tensor]:
+    def __call__(self, pictures: tf.Tensor, labels: tf.Tensor, seed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """Labels come back as class numbers or, once images have been mixed, as distributions."""
         if not self.layers:
             return pictures, labels
@@ -116,13 +114,9 @@ class LayerAugmentation:
         ]
         seeds = tf.random.stateless_uniform([len(states) + 1, 2], seed, 0, 2**30, tf.int64)
         shape, pictures = pictures.shape, tf.cast(pictures, tf.float32)
-        with keras.StatelessScope(
-            [(state, tf.cast(seeds[i], state.dtype)) for i, state in enumerate(states)]
-        ):
+        with keras.StatelessScope([(state, tf.cast(seeds[i], state.dtype)) for i, state in enumerate(states)]):
             for layer in self.layers:
-                pictures = (
-                    layer(pictures, training=True) if isinstance(layer, keras.Layer) else layer(pictures)
-                )
+                pictures = layer(pictures, training=True) if isinstance(layer, keras.Layer) else layer(pictures)
             if self.mixers:
                 batch = {"images": pictures, "labels": tf.one_hot(labels, self.classes)}
                 mixed = [mixer(dict(batch), training=True) for mixer in self.mixers]

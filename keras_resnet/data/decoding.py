@@ -38,9 +38,7 @@ def _require(condition: tf.Tensor, message: str) -> tf.Operation:
 
 def _within_limit(data: tf.Tensor, size: tf.Tensor) -> tf.Tensor:
     """`data`, available only once its stated size has been checked."""
-    with tf.control_dependencies(
-        [_require(tf.reduce_prod(tf.cast(size, tf.float64)) <= MAX_PIXELS, TOO_LARGE)]
-    ):
+    with tf.control_dependencies([_require(tf.reduce_prod(tf.cast(size, tf.float64)) <= MAX_PIXELS, TOO_LARGE)]):
         return tf.identity(data)
 
 

@@ -71,7 +71,8 @@ def _has_images(folder: str | Path) -> bool:
 def _by_class(folder: Path) -> Labelled:
     found: Labelled = []
     ignored: list[str] = []
-    loose, empty = [], []
+    loose: list[str] = []
+    empty = []
     for entry in _entries(folder):
         if entry.is_dir():
             name, before = class_name(entry.name), len(found)

@@ -126,9 +126,7 @@ def gif_first_frame(data: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         return flags // 128 * 3 * tf.bitwise.left_shift(tf.constant(2, tf.int64), flags % 8)
 
     def after_blocks(start: tf.Tensor) -> tf.Tensor:
-        (at,) = tf.while_loop(
-            lambda at: number(data, at, 1) > 0, lambda at: (at + 1 + number(data, at, 1),), (start,)
-        )
+        (at,) = tf.while_loop(lambda at: number(data, at, 1) > 0, lambda at: (at + 1 + number(data, at, 1),), (start,))
         return at + 1
 
     def skip_extension(at: tf.Tensor, control: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
@@ -143,11 +141,7 @@ def gif_first_frame(data: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     own = palette_length(frame + 9)
     palette = piece(data, tf.where(own > 0, frame + 10, 13), tf.where(own > 0, own, shared))
     clear = 3 * number(data, control + 6, 1)
-    has_clear = (
-        (control > 0)
-        & tf.equal(number(data, control + 3, 1) % 2, 1)
-        & (clear < tf.where(own > 0, own, shared))
-    )
+    has_clear = (control > 0) & tf.equal(number(data, control + 3, 1) % 2, 1) & (clear < tf.where(own > 0, own, shared))
     whitened = tf.strings.join([piece(palette, 0, clear), b"\xff\xff\xff", piece(palette, clear + 3)])
     palette = tf.where(has_clear, whitened, palette)
     pixels = frame + 10 + own

@@ -75,9 +75,7 @@ class Encoded(_Columns):
 
     def _record(self, path: tf.Tensor, offset: tf.Tensor) -> tf.Tensor:
         spec = {"output_types": [tf.string], "output_shapes": [[]]}
-        records = tf.raw_ops.TFRecordDatasetV2(
-            filenames=path, compression_type="", buffer_size=0, byte_offsets=offset
-        )
+        records = tf.raw_ops.TFRecordDatasetV2(filenames=path, compression_type="", buffer_size=0, byte_offsets=offset)
         first = tf.raw_ops.TakeDataset(input_dataset=records, count=1, **spec)
         (record,) = tf.raw_ops.DatasetToSingleElement(dataset=first, **spec)
         feature = {self.record_key: tf.io.FixedLenFeature([], tf.string)}

@@ -39,9 +39,7 @@ class Inventory:
         """It only saves time, so a missing or damaged file counts as an empty one."""
         try:
             with np.load(path) as saved:
-                return cls(
-                    saved["names"].tobytes().decode(errors="surrogateescape").split("\0"), saved["entries"]
-                )
+                return cls(saved["names"].tobytes().decode(errors="surrogateescape").split("\0"), saved["entries"])
         except (OSError, ValueError, EOFError, KeyError, zipfile.BadZipFile):
             return cls([], np.zeros(0, ENTRY))
 
@@ -55,9 +53,7 @@ class Inventory:
 
     def fingerprint(self) -> str:
         """Of contents, labels and order. Moving or touching the files does not change it."""
-        return hashlib.sha256(self.entries["digest"].tobytes() + self.entries["label"].tobytes()).hexdigest()[
-            :32
-        ]
+        return hashlib.sha256(self.entries["digest"].tobytes() + self.entries["label"].tobytes()).hexdigest()[:32]
 
     def rows_of(self, names: np.ndarray | list[str]) -> np.ndarray:
         """Each name's row, or -1."""
@@ -99,7 +95,7 @@ def check(images: Images, known: Inventory, copies: Path | None, copy_side: int)
         entries["label"] = images.labels
         return Checked(images, images, Inventory(images.names.tolist(), entries), [])
 
-    def copy_of(row: int) -> str:
+    def copy_of(row: np.integer) -> str:
         return f"{copies}/{entries['digest'][row]:016x}-{copy_side}"
 
     rows = known.rows_of(images.names)
@@ -166,9 +162,7 @@ def _inspect(images: Encoded, copy_side: int) -> Iterator[Sequence[Any] | Unread
         # Decoding a JPEG at an eighth of its size finds the same damage, sooner.
         picture = decoding.decode(data, tf.where(awkward_jpeg, copy_side, 1))
         needs_copy = awkward_jpeg | is_large(tf.shape(picture)[:2])
-        return describe(
-            picture, data, tf.cond(needs_copy, lambda: make_copy(picture), lambda: tf.constant(b""))
-        )
+        return describe(picture, data, tf.cond(needs_copy, lambda: make_copy(picture), lambda: tf.constant(b"")))
 
     return read_encoded(
         images, from_bytes, lambda picture, data: describe(picture, data, make_copy(picture)), copy_side

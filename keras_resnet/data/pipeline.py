@@ -9,7 +9,8 @@ import tensorflow as tf
 
 from keras_resnet.data import augmentation, decoding, views
 from keras_resnet.data.images import UNLABELLED, Images, Pixels
-from keras_resnet.data.reading import is_framed, no_autograph
+from keras_resnet.data.reading import is_framed
+from keras_resnet.data.streams import PARALLEL_READS, no_autograph, ready
 from keras_resnet.framing import Framing
 
 ORDER, DRAWS, LAYERS = range(3)  # Independent random streams.
@@ -58,14 +59,12 @@ class Feed:
             pictures, rows, draws = batch
             if self.augment not in augmentation.WINDOWS:
                 pictures = augmentation.shift_and_flip(self.augment, pictures, draws)
-            return layers(
-                pictures, tf.gather(labels, rows), self._seed(LAYERS, step * self.workers + self.worker)
-            )
+            return layers(pictures, tf.gather(labels, rows), self._seed(LAYERS, step * self.workers + self.worker))
 
         epochs = tf.data.Dataset.range(first_step // steps_per_epoch, NEVER)
         plan = epochs.flat_map(no_autograph(epoch_rows)).map(no_autograph(with_draws))
         batches = self._load(images, plan, self.augment).enumerate(first_step)
-        return _ready(batches.map(no_autograph(finish), tf.data.AUTOTUNE if layers.layers else None))
+        return ready(batches.map(no_autograph(finish), PARALLEL_READS if layers.layers else None))
 
     def evaluation(self, images: Images) -> tf.data.Dataset:
         """Each image once. Filler, labelled UNLABELLED, makes all workers' batches equal."""
@@ -74,7 +73,7 @@ class Feed:
         labels = np.append(images.labels, np.full(self.batch_size, UNLABELLED, np.int32))[rows]
         plan = tf.data.Dataset.from_tensor_slices((np.minimum(rows, len(images) - 1), labels))
         loaded = self._load(images, plan, "none")
-        return _ready(loaded.map(no_autograph(lambda pictures, _, labels: (pictures, labels))))
+        return ready(loaded.map(no_autograph(lambda pictures, _, labels: (pictures, labels))))
 
     def _seed(self, stream: int, counter: tf.Tensor) -> tf.Tensor:
         return tf.stack([tf.constant(3 * self.seed + stream, tf.int64), counter])
@@ -109,15 +108,11 @@ class Feed:
                 box = augmentation.place_window(window, decoding.jpeg_size(item), draws)
                 return tf.io.decode_and_crop_jpeg(item, box, channels=3, dct_method=decoding.JPEG_TRANSFORM)
 
-            crop = (
-                cut()
-                if isinstance(images, Pixels)
-                else tf.cond(tf.io.is_jpeg(item), decode_only_the_window, cut)
-            )
+            crop = cut() if isinstance(images, Pixels) else tf.cond(tf.io.is_jpeg(item), decode_only_the_window, cut)
             picture = augmentation.finish_window(augment, crop, self.framing.size, draws)
             return views.with_channels(picture, self.channels), row, draws
 
-        pictures = plan.unbatch().map(no_autograph(load), tf.data.AUTOTUNE)
+        pictures = plan.unbatch().map(no_autograph(load), PARALLEL_READS)
         return pictures.batch(self.local_batch_size, drop_remainder=True)
 
 
@@ -129,9 +124,3 @@ def copy_side(framing: Framing) -> int:
 def _on_host(values: np.ndarray) -> tf.Tensor:
     with tf.device("CPU"):
         return tf.constant(values)
-
-
-def _ready(batches: tf.data.Dataset) -> tf.data.Dataset:
-    options = tf.data.Options()
-    options.autotune.ram_budget = 2**30  # Left alone, buffers grow to half of the machine's memory.
-    return batches.prefetch(2).with_options(options)

@@ -1,7 +1,6 @@
 """Going through a set of images once, in order, without losing sight of those that fail."""
 
 import itertools
-import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -13,11 +12,10 @@ from keras_resnet.console import log, progress
 from keras_resnet.data import decoding, pillow, views
 from keras_resnet.data.images import Encoded, Images, Pixels
 from keras_resnet.data.pillow import Unreadable
+from keras_resnet.data.streams import PARALLEL_READS, no_autograph, ready
 from keras_resnet.errors import InputError
 from keras_resnet.framing import Framing
 
-# Fixed, because each call in flight may hold a whole photo.
-PARALLEL_READS = min(os.cpu_count() or 1, 32)
 MAX_FILE_BYTES = 2**31 - 1
 CHUNK = 32
 
@@ -47,7 +45,7 @@ def read_encoded(
 
     rows = tf.data.Dataset.from_tensor_slices(np.flatnonzero(images.stamps[:, 0] <= MAX_FILE_BYTES))
     decoded = rows.map(no_autograph(lambda row: (row, *from_bytes(read(row)))), PARALLEL_READS)
-    chunks = decoded.ignore_errors().batch(chunk).prefetch(2).as_numpy_iterator()
+    chunks = ready(decoded.ignore_errors().batch(chunk)).as_numpy_iterator()
     results = (result for columns in chunks for result in zip(*columns, strict=True))
     expected = 0
     with ThreadPoolExecutor(PARALLEL_READS) as pool:
@@ -57,11 +55,6 @@ def read_encoded(
             if result:
                 yield result
             expected = row + 1
-
-
-def no_autograph(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Our graph code uses tf.cond itself, and converting it would only cost seconds at start-up."""
-    return tf.autograph.experimental.do_not_convert(function)
 
 
 def read_views(
@@ -77,10 +70,8 @@ def read_views(
             chunk,
         )
     read = images.reader()
-    viewed = tf.data.Dataset.range(len(images)).map(
-        no_autograph(lambda row: tuple(view(read(row)))), PARALLEL_READS
-    )
-    chunks = viewed.batch(chunk).prefetch(2).as_numpy_iterator()
+    viewed = tf.data.Dataset.range(len(images)).map(no_autograph(lambda row: tuple(view(read(row)))), PARALLEL_READS)
+    chunks = ready(viewed.batch(chunk)).as_numpy_iterator()
     return (result for columns in chunks for result in zip(*columns, strict=True))
 
 

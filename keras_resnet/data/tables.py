@@ -6,7 +6,7 @@ import os
 import unicodedata
 from pathlib import Path
 
-from keras_resnet.data.folders import HELD_OUT_NAMES, TRAIN_NAMES, Labelled, class_name, labelled_files
+from keras_resnet.data.folders import HELD_OUT_NAMES, IMAGE_SUFFIXES, TRAIN_NAMES, Labelled, class_name, labelled_files
 from keras_resnet.data.images import Data
 from keras_resnet.errors import InputError, some
 
@@ -47,9 +47,7 @@ def open_table(table: Path, held_out_only: bool) -> Data:
         elif first[1:] != (label, split):
             raise InputError(f"{table}: lines {first[0]} and {line} disagree about {path}. Keep one.")
     if missing:
-        raise InputError(
-            f"{table} lists files that do not exist. Paths start from its own folder.{''.join(missing)}"
-        )
+        raise InputError(f"{table} lists files that do not exist. Paths start from its own folder.{''.join(missing)}")
     split = next((name for name in HELD_OUT_NAMES if name in splits), "all")
     if held_out_only and split in splits:
         return labelled_files(table, table.parent, splits[split], split=split)
@@ -75,6 +73,10 @@ def _locate(folder: Path, text: str) -> str | None:
     return next(filter(os.path.isfile, paths), None)
 
 
+def _names_an_image(folder: Path, text: str) -> bool:
+    return os.path.splitext(text)[1].lower() in IMAGE_SUFFIXES or _locate(folder, text) is not None
+
+
 def _rows_and_columns(table: Path) -> tuple[Rows, dict[str, int]]:
     """The data rows, and where each column is: from the header, or path first if there is none."""
     try:
@@ -87,13 +89,11 @@ def _rows_and_columns(table: Path) -> tuple[Rows, dict[str, int]]:
                 if columns := _header(table, cells):
                     body = [row for row in rows[position + 1 :] if row[1] != cells]
                     return _no_wider(table, body, cells), columns
-                if len(cells) == 2 and _locate(table.parent, cells[0]):
+                if len(cells) == 2 and _names_an_image(table.parent, cells[0]):
                     return _no_wider(table, rows[position:], cells), {"path": 0, "label": 1}
     except (UnicodeDecodeError, csv.Error) as error:
         raise InputError(f"{table} is not UTF-8 CSV ({error}). Save it as 'CSV UTF-8'.") from error
-    raise InputError(
-        f"{table} has no columns called path and label. Add that header, and save it as 'CSV UTF-8'."
-    )
+    raise InputError(f"{table} has no columns called path and label. Add that header, and save it as 'CSV UTF-8'.")
 
 
 def _header(table: Path, cells: list[str]) -> dict[str, int] | None:

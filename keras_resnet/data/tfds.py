@@ -11,7 +11,7 @@ import tensorflow as tf
 from keras_resnet.console import log, progress
 from keras_resnet.data.folders import HELD_OUT_NAMES
 from keras_resnet.data.images import Data, Encoded, stamp
-from keras_resnet.data.reading import no_autograph
+from keras_resnet.data.streams import no_autograph, ready
 from keras_resnet.errors import InputError, local_path, some
 from keras_resnet.files import replacing
 
@@ -39,21 +39,13 @@ def open_tfds(name: str, held_out_only: bool, cache: Path | None) -> Data:
     info = builder.info
     local_path("TFDS_DATA_DIR", str(builder.data_dir))
     if info.file_format not in (None, tfds.core.FileFormat.TFRECORD):
-        raise InputError(
-            f"{name} is stored as {info.file_format.value}. Prepare it with file_format='tfrecord'."
-        )
-    image_key, label_key = (
-        _feature(name, info, kind) for kind in (tfds.features.Image, tfds.features.ClassLabel)
-    )
+        raise InputError(f"{name} is stored as {info.file_format.value}. Prepare it with file_format='tfrecord'.")
+    image_key, label_key = (_feature(name, info, kind) for kind in (tfds.features.Image, tfds.features.ClassLabel))
     if "train" not in info.splits:
-        raise InputError(
-            f"{name} has no train split, only {some(list(info.splits))}. Choose another data set."
-        )
+        raise InputError(f"{name} has no train split, only {some(list(info.splits))}. Choose another data set.")
 
     def index(split: str) -> Encoded:
-        return _index(
-            split, [os.fspath(p) for p in info.splits[split].filepaths], image_key, label_key, cache
-        )
+        return _index(split, [os.fspath(p) for p in info.splits[split].filepaths], image_key, label_key, cache)
 
     candidates = ((split, index(split)) for split in HELD_OUT_NAMES if split in info.splits)
     # Some test splits withhold their labels, as -1.
@@ -68,9 +60,7 @@ def _feature(name: str, info: Any, kind: type) -> str:
     keys = [key for key, feature in info.features.items() if isinstance(feature, kind)]
     keys = [key for key in keys if key in (info.supervised_keys or ())] or keys
     if len(keys) != 1:
-        raise InputError(
-            f"{name} needs one {kind.__name__} feature; it has {keys}. Use a classification data set."
-        )
+        raise InputError(f"{name} needs one {kind.__name__} feature; it has {keys}. Use a classification data set.")
     return keys[0]
 
 
@@ -89,9 +79,7 @@ def _index(split: str, shards: list[str], image_key: str, label_key: str, cache:
     offsets = starts - starts[np.searchsorted(shard, shard)]
     names = np.array([f"{split}[{row}]" for row in range(len(table))], object)
     record_stamps = np.stack([length, stamps[shard, 1]], axis=1)
-    return Encoded(
-        names, label.astype(np.int32), np.array(shards, object)[shard], offsets, record_stamps, image_key
-    )
+    return Encoded(names, label.astype(np.int32), np.array(shards, object)[shard], offsets, record_stamps, image_key)
 
 
 def _scan(split: str, shards: list[str], label_key: str) -> np.ndarray:
@@ -109,7 +97,7 @@ def _scan(split: str, shards: list[str], label_key: str) -> np.ndarray:
     scanned = tf.data.Dataset.from_tensor_slices(shards).enumerate().flat_map(no_autograph(scan_shard))
     with progress(f"Indexing {split}", None) as bar:
         try:
-            for part in scanned.as_numpy_iterator():
+            for part in ready(scanned).as_numpy_iterator():
                 parts.append(part)
                 bar.update(len(part))
         except (tf.errors.DataLossError, tf.errors.NotFoundError) as error:

@@ -60,7 +60,13 @@ def with_channels(pictures: tf.Tensor, channels: int) -> tf.Tensor:
 
 
 def center(picture: tf.Tensor, framing: Framing, channels: int) -> tf.Tensor:
-    view = _middle(picture, scaled_size(picture, framing.cover), framing.shape, framing)
+    def fit() -> tf.Tensor:
+        return _middle(picture, scaled_size(picture, framing.cover), framing.shape, framing)
+
+    if framing.crop_fraction >= 1:  # Small pictures usually are their own view.
+        view = tf.cond(tf.reduce_all(tf.equal(tf.shape(picture)[:2], framing.shape)), lambda: picture, fit)
+    else:
+        view = fit()
     return tf.ensure_shape(with_channels(view, channels), [*framing.shape, channels])
 
 

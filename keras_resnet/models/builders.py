@@ -84,14 +84,10 @@ def ResNet(
         Architecture.of(**options)  # Refuse a mistyped option before a long download.
         weights = find_weights(weights, **family)
     architecture = resolve_architecture(weights, **options)
-    network = Network(
-        architecture, shortcut or architecture.shortcut, freeze_bn, zero_init_residual, output_stride
-    )
+    network = Network(architecture, shortcut or architecture.shortcut, freeze_bn, zero_init_residual, output_stride)
     if weights and include_top and isinstance(classes, _UnlessWeightsDiffer):
         if weights.classes is None:
-            raise InputError(
-                f"{weights.source} has no head. Pass include_top=False, or classes= for a new one."
-            )
+            raise InputError(f"{weights.source} has no head. Pass include_top=False, or classes= for a new one.")
         classes = weights.classes
 
     framing = weights.framing if weights else DEFAULT_FRAMINGS[architecture.stem]
@@ -192,9 +188,7 @@ def _numbered_builder(depth: int) -> Callable[..., ResNetModel]:
         )
 
     build.__name__ = build.__qualname__ = f"ResNet{depth}"
-    build.__doc__ = (
-        f"ResNet-{depth}, with the arguments of `keras.applications.ResNet50`. `ResNet` describes them."
-    )
+    build.__doc__ = f"ResNet-{depth}, with the arguments of `keras.applications.ResNet50`. `ResNet` describes them."
     return build
 
 

@@ -39,6 +39,5 @@ def decode_predictions(preds: Any, top: int = 5) -> list[list[tuple[str, str, fl
         )
     table = synsets()
     return [
-        [(table[i][0], table[i][1], float(row[i])) for i in np.argsort(-row, kind="stable")[:top]]
-        for row in scores
+        [(table[i][0], table[i][1], float(row[i])) for i in np.argsort(-row, kind="stable")[:top]] for row in scores
     ]

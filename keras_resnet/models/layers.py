@@ -51,9 +51,7 @@ class ImageNormalization(_Annotated):
     A one-channel input broadcasts against three means, so grey pictures can use RGB weights.
     """
 
-    def __init__(
-        self, channels: int, architecture: dict[str, Any], framing: dict[str, Any], **kwargs: Any
-    ) -> None:
+    def __init__(self, channels: int, architecture: dict[str, Any], framing: dict[str, Any], **kwargs: Any) -> None:
         super().__init__(autocast=False, **kwargs)
         self.channels = channels
         self.architecture = Architecture.of(**architecture)
@@ -65,9 +63,7 @@ class ImageNormalization(_Annotated):
     def _statistic(self, name: str, rgb: Sequence[float]) -> keras.Variable:
         values = np.array(rgb) if self.channels == 3 else np.full(self.channels, np.mean(rgb))
         initializer = keras.initializers.Constant(values)
-        return self.add_weight(
-            name=name, shape=values.shape, initializer=initializer, trainable=False, autocast=False
-        )
+        return self.add_weight(name=name, shape=values.shape, initializer=initializer, trainable=False, autocast=False)
 
     def call(self, images: Any) -> Any:
         images = keras.ops.cast(images, self.variable_dtype)

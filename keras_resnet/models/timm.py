@@ -96,8 +96,7 @@ def _convert(state: dict[str, np.ndarray]) -> tuple[dict[str, list[np.ndarray]],
 
     bottleneck = "layer1.0.conv3.weight" in state
     stages = [
-        sum(bool(re.fullmatch(rf"layer{stage}\.\d+\.conv1\.weight", key)) for key in state)
-        for stage in range(1, 5)
+        sum(bool(re.fullmatch(rf"layer{stage}\.\d+\.conv1\.weight", key)) for key in state) for stage in range(1, 5)
     ]
     widths = [len(state[f"layer{stage}.0.conv1.weight"]) for stage in range(1, 5)]
     move("conv1", "conv1", "bn1")

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from keras_resnet.errors import InputError, require_choice, require_count
 from keras_resnet.models import inspection
-from keras_resnet.models.precision import computing_in, overriding
+from keras_resnet.models.overrides import computing_in, intercepting
 from keras_resnet.serving.folding import run_folded
 
 PRECISIONS = ("float32", "bfloat16")
@@ -44,9 +44,7 @@ class FoldedClassifier:
         if class_names is None:
             class_names = inspection.class_names_of(model) or [str(label) for label in range(classes)]
         if isinstance(class_names, str) or len(class_names) != classes:
-            raise InputError(
-                f"class_names needs a name for each of {classes} classes; got {len(class_names)}."
-            )
+            raise InputError(f"class_names needs a name for each of {classes} classes; got {len(class_names)}.")
         self.class_names = [str(name) for name in class_names]
         self.top = min(TOP, classes)
         self.input_spec = tf.TensorSpec([None, *self.framing.shape, self.channels], tf.uint8, "images")
@@ -64,13 +62,12 @@ class FoldedClassifier:
     def unfolded(self, images: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """What `forward` must equal, from Keras's own layers in float32."""
         features = []
-        call = self.head.call
 
-        def recording(inputs: tf.Tensor, **kwargs: object) -> tf.Tensor:
+        def record(_: keras.Layer, inputs: tf.Tensor, output: tf.Tensor) -> tf.Tensor:
             features.append(inputs)
-            return call(inputs, **kwargs)
+            return output
 
-        with computing_in(self.model, "float32"), overriding([self.head], "call", recording):
+        with computing_in(self.model, "float32"), intercepting([self.head], record):
             scores = self.model(tf.cast(images, tf.float32), training=False)
         return self.probabilities(scores), features[-1]
 

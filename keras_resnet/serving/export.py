@@ -48,9 +48,7 @@ def export(
         raise InputError("export needs out, the folder that gets the version, such as models/resnet.")
     folder = local_path("out", out)
     if folder.is_file() or (folder / "saved_model.pb").exists():
-        raise InputError(
-            f"out={folder} is a file or a single version. Name the folder that holds the versions."
-        )
+        raise InputError(f"out={folder} is a file or a single version. Name the folder that holds the versions.")
     classifier = FoldedClassifier(obtain_model(run, model, weights), precision, class_names, image_size)
     return write_version(classifier, folder)
 
@@ -111,9 +109,7 @@ def _verify(
     if classifier.precision == "float32":  # In bfloat16, a near tie between large logits may tip over.
         pairs["probabilities"] = (answers[PIXELS]["probabilities"], probabilities)
     if DEFAULT in answers:
-        of_same_classes = tf.gather(
-            answers[PIXELS]["probabilities"], answers[DEFAULT]["class_ids"], batch_dims=1
-        )
+        of_same_classes = tf.gather(answers[PIXELS]["probabilities"], answers[DEFAULT]["class_ids"], batch_dims=1)
         pairs["scores"] = (answers[DEFAULT]["scores"], of_same_classes)
     for name, pair in pairs.items():
         got, expected = (np.asarray(side, np.float64) for side in pair)

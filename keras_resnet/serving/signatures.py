@@ -34,7 +34,7 @@ def signatures(classifier: FoldedClassifier) -> dict[str, Any]:
             "scores": scores,
         }
 
-    specs = {PIXELS: (pixels, classifier.input_spec)}
+    specs: dict[str, Any] = {PIXELS: (pixels, classifier.input_spec)}
     if channels in (1, 3):  # Image files hold no other kind of picture.
         specs[DEFAULT] = (classify, tf.TensorSpec([None], tf.string, "image_bytes"))
     return {

@@ -21,9 +21,7 @@ def _prediction_log(signature: str, inputs: dict[str, tf.Tensor]) -> bytes:
     model_spec = _field(3, signature.encode())
     request = _field(1, model_spec)
     for name, tensor in inputs.items():
-        request += _field(
-            2, _field(1, name.encode()) + _field(2, tf.make_tensor_proto(tensor).SerializeToString())
-        )
+        request += _field(2, _field(1, name.encode()) + _field(2, tf.make_tensor_proto(tensor).SerializeToString()))
     predict_log = _field(1, request)
     return _field(6, predict_log)
 

@@ -28,9 +28,7 @@ def claim(out: Location | None) -> Iterator[RunFolder]:
     try:
         lock.acquire(blocking=False)
     except filelock.Timeout as error:
-        raise InputError(
-            f"Another job is using {run.path}. Wait for it to end, or choose another --out."
-        ) from error
+        raise InputError(f"Another job is using {run.path}. Wait for it to end, or choose another --out.") from error
     try:
         _remove_partial_files(run)
         yield run
@@ -60,9 +58,7 @@ def _require_ours(run: RunFolder) -> None:
     names = {path.name for path in run.path.glob("*") if not path.name.startswith(PARTIAL_PREFIX)}
     preparations = {path.name for path in (run.lock, run.cache, run.inventory, run.held_out)}
     if foreign := sorted(names - HARMLESS - (preparations if run.lock.name in names else set())):
-        raise InputError(
-            f"{run.path} holds other work ({some(foreign, 3)}). Name a new or empty folder as --out."
-        )
+        raise InputError(f"{run.path} holds other work ({some(foreign, 3)}). Name a new or empty folder as --out.")
 
 
 def _remove_partial_files(run: RunFolder) -> None:

@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from keras_resnet import hardware
 from keras_resnet.errors import InputError, RunStopped, require_choice, require_count
-from keras_resnet.models.precision import POLICIES
+from keras_resnet.models.overrides import POLICIES
 
 STRATEGIES = ("auto", "single", "mirrored", "multi_worker")
 PRECISIONS = ("auto", *POLICIES)
@@ -81,9 +81,7 @@ class Execution:
     def _any_failed(self, failed: bool) -> bool:
         if self.workers == 1:
             return failed
-        flags = self.strategy.experimental_distribute_values_from_function(
-            lambda _: tf.constant(float(failed))
-        )
+        flags = self.strategy.experimental_distribute_values_from_function(lambda _: tf.constant(float(failed)))
         return bool(self.strategy.reduce("SUM", flags, axis=None) > 0)
 
 
@@ -118,17 +116,13 @@ def resolve_execution(
         use_xla = False
         reasons.append("XLA is off, because synchronised BN all-reduces inside the forward pass.")
     elif xla == "auto":
-        reasons.append(
-            "XLA is on, as it is faster on GPUs." if gpus else "XLA is off, as it is slower on CPUs."
-        )
+        reasons.append("XLA is on, as it is faster on GPUs." if gpus else "XLA is off, as it is slower on CPUs.")
     if precision == "auto":
         fast_cpu = hardware.cpu_has_bfloat16() and not use_xla
         precision = hardware.gpu_precision() if gpus else "bfloat16" if fast_cpu else "float32"
         reasons.append(f"Precision is {precision}, the fastest for this {'GPU' if gpus else 'CPU'}.")
     device = "GPU" if gpus else "CPU"
-    return Execution(
-        scope, strategy, device, precision, use_xla, accumulate, sync_bn, worker, workers, tuple(reasons)
-    )
+    return Execution(scope, strategy, device, precision, use_xla, accumulate, sync_bn, worker, workers, tuple(reasons))
 
 
 def _create_strategy(name: str, replicas: int | None) -> tf.distribute.Strategy:
@@ -141,9 +135,7 @@ def _create_strategy(name: str, replicas: int | None) -> tf.distribute.Strategy:
             return tf.distribute.MirroredStrategy()
         cpu = tf.config.list_physical_devices("CPU")[0]
         if len(tf.config.get_logical_device_configuration(cpu) or [cpu]) < replicas:
-            tf.config.set_logical_device_configuration(
-                cpu, [tf.config.LogicalDeviceConfiguration()] * replicas
-            )
+            tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * replicas)
     except RuntimeError as error:
         raise InputError(
             f"TensorFlow has already started, so it cannot set up devices for strategy={name!r}. "

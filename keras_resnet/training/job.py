@@ -18,7 +18,7 @@ from keras_resnet.data.reading import load_centers
 from keras_resnet.files import replacing, write_json, write_text
 from keras_resnet.models.inspection import layers_of
 from keras_resnet.models.layers import ImageNormalization
-from keras_resnet.models.precision import computing_in, overriding
+from keras_resnet.models.overrides import computing_in, overriding
 from keras_resnet.runs import RunFolder
 from keras_resnet.serving.classifier import FoldedClassifier
 from keras_resnet.serving.export import versions_in, write_version
@@ -35,7 +35,6 @@ from keras_resnet.training.subject import NamedModel, frozen_layers, seeded
 IN_MEMORY_BYTES = 2**29  # Small pictures are decoded once, if they fit in this.
 IN_MEMORY_SIDE = 64
 STATISTICS_PIXELS = 2**26  # About how many pixels the mean and deviation are taken from.
-HEAD_START_IMAGES = 2000  # Enough for a head that fine-tuning goes on to train.
 
 
 @dataclasses.dataclass
@@ -51,7 +50,7 @@ class Job:
         prepared, execution, plan = self.prepared, self.execution, self.prepared.plan
         recipe, classes = plan.recipe, len(prepared.class_names)
         train = self._fastest(prepared.train.images, recipe.augment not in WINDOWS)
-        held_out = prepared.held_out and self._fastest(prepared.held_out.images, True)
+        held_out = self._fastest(prepared.held_out.images, True) if prepared.held_out else None
         with execution.strategy.scope(), seeded(self.request.seed):
             model = plan.subject.build(recipe, plan.framing, plan.channels, prepared.class_names)
         feed = Feed(
@@ -74,9 +73,7 @@ class Job:
                 weights = probe.class_weights(train.labels, classes, recipe.balance_classes)
                 learner = Learner(model, recipe, execution, weights)
             # Starting is resuming from step 0, which also gives every worker the same state.
-            execution.on_chief(
-                lambda: checkpoints_in(self.run.checkpoints) or self._initialize(learner, train)
-            )
+            execution.on_chief(lambda: self._initialize(learner, train))
             progress = restore_checkpoint(self.run.checkpoints, learner.state)
             if resumed_from := progress.step:
                 log.info(f"Resuming from step {resumed_from:,}.")
@@ -100,18 +97,18 @@ class Job:
         size = plan.framing.size
         fits = size <= IN_MEMORY_SIDE and len(images) * size**2 * plan.channels <= IN_MEMORY_BYTES
         alone = self.execution.workers == 1  # Each of several workers reads only its share.
-        return (
-            load_centers(images, plan.framing, plan.channels) if uses_centers and fits and alone else images
-        )
+        return load_centers(images, plan.framing, plan.channels) if uses_centers and fits and alone else images
 
     def _initialize(self, learner: Learner, train: Images) -> None:
+        if checkpoints_in(self.run.checkpoints):
+            return
         plan, model = self.prepared.plan, learner.model
         only_head = plan.recipe.steps == 0
         if isinstance(plan.subject, NamedModel) and not plan.subject.pretrained:
             self._standardize(model, train)
         if only_head or (plan.recipe.probe and not plan.subject.knows(self.prepared.class_names)):
-            most = probe.MOST_IMAGES if only_head else HEAD_START_IMAGES
-            probe.fit_head(model, train, plan.recipe.balance_classes, self.execution.precision, most)
+            fit = probe.FINAL if only_head or plan.recipe.freeze_bn else probe.HEAD_START
+            probe.fit_head(model, train, plan.recipe.balance_classes, self.execution.precision, fit)
         save_checkpoint(self.run.checkpoints, learner.state, Progress())
 
     def _standardize(self, model: keras.Model, train: Images) -> None:
@@ -149,8 +146,6 @@ class Job:
         if not versions_in(run.export):
             write_version(classifier, run.export)
         title = f"{prepared.config['model']['name']}, {run.path.resolve().name}"
-        write_text(
-            run.report, render_report(title, prepared.config, result, loop.progress.history, evaluation)
-        )
+        write_text(run.report, render_report(title, prepared.config, result, loop.progress.history, evaluation))
         write_json(run.result, result)
         shutil.rmtree(run.cache, ignore_errors=True)

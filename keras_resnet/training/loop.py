@@ -67,9 +67,7 @@ class Loop:
         epochs_between_rows = math.ceil(self.total_steps / self.steps_per_epoch / MOST_EVALUATIONS)
         eval_every = self.eval_every or epochs_between_rows * self.steps_per_epoch
         first_step, saved_at = progress.step, time.monotonic()
-        with console.progress(
-            "Training", self.total_steps * batch_size, initial=first_step * batch_size
-        ) as bar:
+        with console.progress("Training", self.total_steps * batch_size, initial=first_step * batch_size) as bar:
             while progress.step < self.total_steps:
                 started = time.monotonic()
                 images, labels = _next(batches)
@@ -91,16 +89,9 @@ class Loop:
                 last = progress.step == self.total_steps
                 if progress.step % eval_every == 0 and not last:
                     self._evaluate()
-                if (
-                    stop
-                    or save
-                    or last
-                    or (self.checkpoint_every and progress.step % self.checkpoint_every == 0)
-                ):
+                if stop or save or last or (self.checkpoint_every and progress.step % self.checkpoint_every == 0):
                     self.monitor.agree_on_statistics()
-                    self.execution.on_chief(
-                        lambda: save_checkpoint(self.run.checkpoints, self.learner.state, progress)
-                    )
+                    self.execution.on_chief(lambda: save_checkpoint(self.run.checkpoints, self.learner.state, progress))
                     saved_at = time.monotonic()
                 if stop or (signals and last and self.execution.workers == 1):
                     raise RunStopped(

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from keras_resnet.data.images import UNLABELLED
 from keras_resnet.models.inspection import layers_of
-from keras_resnet.models.precision import overriding
+from keras_resnet.models.overrides import overriding
 from keras_resnet.training.execution import Execution
 from keras_resnet.training.step import graph_function, sum_over_replicas
 
@@ -20,15 +20,11 @@ class Monitor:
     def __init__(self, model: keras.Model, execution: Execution) -> None:
         self.model, self.execution = model, execution
         self.norms = [norm for norm in layers_of(model, keras.layers.BatchNormalization) if norm.trainable]
-        self.statistics = [
-            part.value for norm in self.norms for part in (norm.moving_mean, norm.moving_variance)
-        ]
+        self.statistics = [part.value for norm in self.norms for part in (norm.moving_mean, norm.moving_variance)]
         run, share, first = execution.strategy.run, execution.share, execution.first
         count = graph_function(self._count, xla=True) if execution.xla else self._count
         self._counts = graph_function(
-            lambda *batch: first(
-                run(lambda *part: sum_over_replicas([count(*part)]), tuple(map(share, batch)))
-            )
+            lambda *batch: first(run(lambda *part: sum_over_replicas([count(*part)]), tuple(map(share, batch))))
         )
         self._observe = graph_function(lambda images: run(self._forward, (share(images),)))
         self._summed_statistics = graph_function(
@@ -70,8 +66,6 @@ class Monitor:
         self.model(tf.cast(images, tf.float32), training=True)
 
     def _count(self, images: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
-        answers = tf.argmax(
-            self.model(tf.cast(images, tf.float32), training=False), axis=1, output_type=tf.int32
-        )
+        answers = tf.argmax(self.model(tf.cast(images, tf.float32), training=False), axis=1, output_type=tf.int32)
         flags = tf.stack([tf.equal(answers, labels), tf.not_equal(labels, UNLABELLED)])
         return tf.reduce_sum(tf.cast(flags, tf.float32), axis=1)

@@ -4,8 +4,6 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
-import keras
-
 from keras_resnet.analysis.scoring import require_channels
 from keras_resnet.data.arrays import SAMPLE
 from keras_resnet.data.augmentation import WINDOWS
@@ -20,6 +18,7 @@ from keras_resnet.training.subject import NamedModel, OwnModel, Subject, seeded
 SMALL_SIDE = 64  # Up to here, pictures suit the CIFAR family.
 NATIVE_SIDE = 128  # Up to here, they are trained on at their own size.
 CIFAR_SIDE = 32
+FEW_IMAGES = 250  # With fewer, batch normalisation has too few steps to settle into new statistics.
 MAX_SEED = 2**32 - 1
 
 
@@ -49,8 +48,10 @@ class Request:
         self.adjust(RECIPES["finetune"])  # Refuse a bad value before the data is listed.
 
     def adjust(self, recipe: Recipe) -> Recipe:
-        length = {"epochs": None, "steps": None} if self.recipe_options.keys() & {"epochs", "steps"} else {}
-        return dataclasses.replace(recipe, **{**length, **self.recipe_options})
+        options = self.recipe_options
+        if options.keys() & {"epochs", "steps"}:
+            options = {"epochs": None, "steps": None, **options}
+        return dataclasses.replace(recipe, **options)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -71,9 +72,7 @@ def make_plan(request: Request, data: Data) -> Plan:
     subject = _subject(request, data, side)
     recipe = request.adjust(_recipe(request, data, subject, side))
     if recipe.probe and not subject.pretrained:
-        raise InputError(
-            f"The recipe {recipe.name} starts from trained weights. Pass weights, such as 'imagenet'."
-        )
+        raise InputError(f"The recipe {recipe.name} starts from trained weights. Pass weights, such as 'imagenet'.")
     channels = subject.channels(data.channels)
     require_channels(data.train, channels)
 
@@ -95,9 +94,7 @@ def make_plan(request: Request, data: Data) -> Plan:
                 f"Training uses square images, here of {request.image_size or framing.size} pixels, and the "
                 f"model takes {framing.shape}. Build it for that size, or with (None, None, channels)."
             )
-    return Plan(
-        subject, recipe, dataclasses.replace(framing, size=request.image_size or framing.size), channels
-    )
+    return Plan(subject, recipe, dataclasses.replace(framing, size=request.image_size or framing.size), channels)
 
 
 def _subject(request: Request, data: Data, side: int) -> Subject:
@@ -123,7 +120,7 @@ def _recipe(request: Request, data: Data, subject: Subject, side: int) -> Recipe
     if request.recipe:
         return RECIPES[request.recipe]
     if subject.pretrained:
-        return RECIPES["finetune"]
+        return RECIPES["finetune" if len(data.train) >= FEW_IMAGES else "finetune-few"]
     if data.location == SAMPLE:
         return RECIPES["demo"]
     small_stem = subject.architecture is not None and subject.architecture.stem == "cifar"
@@ -146,6 +143,4 @@ def fit_batch(request: Request, recipe: Recipe, examples: int) -> Recipe:
 
 
 def describe_layer(layer: Callable[..., Any] | None) -> str | None:
-    if isinstance(layer, keras.Layer):
-        return type(layer).__name__
-    return layer and getattr(layer, "__qualname__", type(layer).__name__)
+    return None if layer is None else getattr(layer, "__qualname__", type(layer).__name__)

@@ -54,11 +54,7 @@ def prepare(request: Request, run: RunFolder, execution: Execution) -> Prepared:
         execution.require_divisible(fit_batch(request, plan.recipe, len(data.train)).batch_size)
 
     known = Inventory.load(run.inventory)
-    parts = [
-        check(images, known, cache, copy_side(plan.framing))
-        for images in (data.train, data.held_out)
-        if images
-    ]
+    parts = [check(images, known, cache, copy_side(plan.framing)) for images in (data.train, data.held_out) if images]
     inventory = sum((part.inventory for part in parts[1:]), parts[0].inventory)
     if not earlier and execution.is_chief:
         inventory.save(run.inventory)  # After a repair of broken files, the rest need no second check.
@@ -104,9 +100,7 @@ def _split(data: Data, parts: list[Checked], seed: int) -> tuple[Checked, Checke
         if not len(given[0].images):
             raise InputError(f"No readable image is left in the {data.split} split. Repair or remove it.")
         if shared := int(np.isin(given[0].inventory.entries["digest"], digests).sum()):
-            log.warning(
-                "%d images of the %s split are also training images, which flatters it.", shared, data.split
-            )
+            log.warning("%d images of the %s split are also training images, which flatters it.", shared, data.split)
         return train, given[0], data.split
     held = choose_held_out(train.images.labels, digests, seed)
     if not held.any():
@@ -129,13 +123,11 @@ def _differences(earlier: dict[str, Any], now: dict[str, Any], prefix: str) -> l
         if isinstance(value, dict) and isinstance(before, dict):
             found += _differences(before, value, f"{name}.")
         elif name == "data.class_names":
-            found.append(f"the classes differ in {some(sorted(set(before) ^ set(value)))}")
+            found.append(f"the classes differ in {some(sorted(set(before or ()) ^ set(value)))}")
         else:
             found.append(f"{name} was {before!r} and is now {value!r}")
     return found
 
 
 def _refusal(run: RunFolder, difference: str) -> InputError:
-    return InputError(
-        f"{run.path} holds a run with {difference}. Restore that to resume it, or choose another --out."
-    )
+    return InputError(f"{run.path} holds a run with {difference}. Restore that to resume it, or choose another --out.")

@@ -1,32 +1,42 @@
 """Fitting only the head, to features that are computed once."""
 
+from typing import NamedTuple
+
 import keras
 import numpy as np
 
 from keras_resnet.analysis.scoring import score
+from keras_resnet.console import log
 from keras_resnet.data.images import Images
 from keras_resnet.data.pillow import Unreadable
 from keras_resnet.errors import InputError
 from keras_resnet.serving.classifier import FoldedClassifier
 
-MOST_IMAGES = 100_000  # Their features take 800 MB at ResNet-50's width.
-PRIOR = 0.03  # The L2 penalty against the summed loss, for features of unit norm.
 ITERATIONS = 300
 
 
-def fit_head(
-    model: keras.Model, images: Images, balance: bool, precision: str, most_images: int = MOST_IMAGES
-) -> None:
+class Fit(NamedTuple):
+    most_images: int
+    prior: float  # The L2 penalty against the summed loss, for features of unit norm.
+
+
+FINAL = Fit(100_000, 0.03)  # That many features take 800 MB at ResNet-50's width.
+HEAD_START = Fit(2000, 0.3)  # A modest head, for fine-tuning to go on from.
+
+
+def fit_head(model: keras.Model, images: Images, balance: bool, precision: str, fit: Fit) -> None:
     classifier = FoldedClassifier(model, "bfloat16" if precision == "bfloat16" else "float32")
     classes = len(classifier.class_names)
-    images = images.take(_spread_over_classes(images.labels, max(most_images, 2 * classes)))
+    if fit == FINAL and len(images) > fit.most_images:
+        log.info(f"The probe uses {fit.most_images:,} of the {len(images):,} images, spread over the classes.")
+    images = images.take(_spread_over_classes(images.labels, max(fit.most_images, 2 * classes)))
     features = np.empty((len(images), classifier.head.kernel.shape[0]), np.float32)
     for row, result in enumerate(score(classifier, images, description="Computing features")):
         if isinstance(result, Unreadable):
             raise InputError(f"{images.names[row]} cannot be read any more: {result}.")
         features[row] = result[1]
     weights = class_weights(images.labels, classes, balance)[images.labels]
-    kernel, bias = logistic_regression(features, images.labels, weights, classes)
+    kernel, bias = logistic_regression(features, images.labels, weights, classes, fit.prior)
     classifier.head.set_weights([kernel, bias][: len(classifier.head.weights)])
 
 
@@ -35,7 +45,7 @@ def class_weights(labels: np.ndarray, classes: int, balance: bool) -> np.ndarray
     if not balance:
         return np.ones(classes, np.float32)
     counts = np.bincount(labels, minlength=classes)
-    return np.float32(len(labels) / np.count_nonzero(counts) / np.maximum(counts, 1))
+    return (len(labels) / np.count_nonzero(counts) / np.maximum(counts, 1)).astype(np.float32)
 
 
 def _spread_over_classes(labels: np.ndarray, most: int) -> np.ndarray:
@@ -47,10 +57,10 @@ def _spread_over_classes(labels: np.ndarray, most: int) -> np.ndarray:
 
 
 def logistic_regression(
-    features: np.ndarray, labels: np.ndarray, weights: np.ndarray, classes: int, prior: float = PRIOR
+    features: np.ndarray, labels: np.ndarray, weights: np.ndarray, classes: int, prior: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """The kernel and bias of a penalised softmax classifier, by Nesterov's accelerated descent."""
-    weights = np.float32(weights / weights.sum())
+    weights = (weights / weights.sum()).astype(np.float32)
     center = weights @ features
     x = features - center
     scale = np.sqrt(weights @ np.square(x).sum(axis=1)) or 1.0

@@ -13,7 +13,7 @@ MAX_STEPS = 50_000_000
 
 @dataclasses.dataclass(frozen=True)
 class Recipe:
-    """SGD with momentum. Positions in the schedule are fractions of the run, so any length works."""
+    """Positions in the schedule are fractions of the run, so any length works."""
 
     name: str
     batch_size: int
@@ -24,6 +24,7 @@ class Recipe:
     drops: tuple[float, ...] = ()  # Where the "drops" schedule divides the rate by 10.
     warmup: float = 0.0  # A linear rise from zero.
     deep_warmup: float = 0.0  # A stretch at a tenth of the rate, for networks of DEEP layers or more.
+    optimizer: str = "sgd"  # Or "adam", whose rate is relative to each kernel's size.
     momentum: float = 0.9
     nesterov: bool = False
     weight_decay: float = 1e-4  # Added to the gradient.
@@ -39,6 +40,7 @@ class Recipe:
     def __post_init__(self) -> None:
         require_count("batch_size", self.batch_size)
         require_choice("schedule", self.schedule, SCHEDULES)
+        require_choice("optimizer", self.optimizer, ("sgd", "adam"))
         require_choice("augment", self.augment, AUGMENTATIONS)
         if (self.epochs is None) == (self.steps is None):
             raise InputError(f"Give either epochs or steps; got epochs={self.epochs}, steps={self.steps}.")
@@ -49,9 +51,7 @@ class Recipe:
                 raise InputError(f"{name} must be a positive number; got {value}.")
 
     def total_steps(self, examples: int) -> int:
-        steps = (
-            self.steps if self.epochs is None else max(1, round(self.epochs * (examples // self.batch_size)))
-        )
+        steps = self.steps if self.epochs is None else max(1, round(self.epochs * (examples // self.batch_size)))
         if steps is None or steps > MAX_STEPS:
             raise InputError(f"A run has at most {MAX_STEPS:,} steps; got {steps:,}. Shorten it.")
         return steps
@@ -85,12 +85,13 @@ _CIFAR_FAST = Recipe(
 _FINETUNE = Recipe(
     "finetune",
     batch_size=16,
-    learning_rate=0.01,
-    epochs=10,
+    learning_rate=0.025,
+    epochs=7,
     schedule="cosine",
     warmup=0.1,
-    nesterov=True,
-    decay_all=False,
+    optimizer="adam",
+    weight_decay=0.0,
+    label_smoothing=0.1,
     augment="light-crop",
     balance_classes=True,
     probe=True,
@@ -132,9 +133,8 @@ RECIPES = {
             zero_init_residual=True,
         ),
         _FINETUNE,
+        dataclasses.replace(_FINETUNE, name="finetune-few", learning_rate=0.005, label_smoothing=0.0, freeze_bn=True),
         dataclasses.replace(_FINETUNE, name="probe", epochs=None, steps=0, augment="none"),
-        dataclasses.replace(
-            _CIFAR_FAST, name="demo", batch_size=64, learning_rate=0.1, epochs=10, augment="flip"
-        ),
+        dataclasses.replace(_CIFAR_FAST, name="demo", batch_size=64, learning_rate=0.1, epochs=10, augment="flip"),
     )
 }

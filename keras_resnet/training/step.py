@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from keras_resnet.models import inspection
 from keras_resnet.training.execution import Execution
+from keras_resnet.training.optimizers import OPTIMIZERS
 from keras_resnet.training.recipes import Recipe
 
 FIRST_LOSS_SCALE = 2.0**15
@@ -33,25 +34,19 @@ def sum_over_replicas(tensors: list[tf.Tensor]) -> list[tf.Tensor]:
 class Learner:
     """A model, its optimizer's state and the step that advances both. Create it in the strategy's scope."""
 
-    def __init__(
-        self, model: keras.Model, recipe: Recipe, execution: Execution, class_weights: np.ndarray
-    ) -> None:
+    def __init__(self, model: keras.Model, recipe: Recipe, execution: Execution, class_weights: np.ndarray) -> None:
         self.model, self.recipe, self.execution = model, recipe, execution
         self.class_weights = class_weights.astype(np.float32)
         self.from_logits = inspection.output_activation(model) != "softmax"
         self.weights = [weight.value for weight in model.trainable_weights]
-        self.velocities = [tf.Variable(tf.zeros(weight.shape), trainable=False) for weight in self.weights]
+        self.optimizer = OPTIMIZERS[recipe.optimizer](self.weights, recipe)
         self.loss_scale = tf.Variable(FIRST_LOSS_SCALE, trainable=False)
         self.steps_since_overflow = tf.Variable(0.0, trainable=False)
         self.scales_loss = execution.precision == "float16"
 
         run = execution.strategy.run
-        differentiate = (
-            graph_function(self._differentiate, xla=True) if execution.xla else self._differentiate
-        )
-        self._gradients = graph_function(
-            lambda *batch: run(differentiate, tuple(map(execution.share, batch)))
-        )
+        differentiate = graph_function(self._differentiate, xla=True) if execution.xla else self._differentiate
+        self._gradients = graph_function(lambda *batch: run(differentiate, tuple(map(execution.share, batch))))
         self._add = graph_function(lambda *parts: run(lambda a, b: list(map(tf.add, a, b)), parts))
         self._apply = graph_function(lambda *arguments: execution.first(run(self._update, arguments)))
         # In one graph, the parts of an accumulated batch could all be in memory at once.
@@ -61,7 +56,7 @@ class Learner:
     def state(self) -> list[tf.Variable]:
         """All that a checkpoint must hold."""
         variables = [variable.value for variable in self.model.variables]
-        return [*variables, *self.velocities, self.loss_scale, self.steps_since_overflow]
+        return [*variables, *self.optimizer.state, self.loss_scale, self.steps_since_overflow]
 
     def _step(self, images: tf.Tensor, labels: tf.Tensor, rate: tf.Tensor, votes: tf.Tensor) -> tf.Tensor:
         """Train on this worker's batch. Gives the global batch's loss and top-1, then `votes` summed
@@ -80,9 +75,7 @@ class Learner:
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(self.weights)
             scores = self.model(tf.cast(images, tf.float32), training=True)
-            losses = keras.losses.categorical_crossentropy(
-                targets, scores, self.from_logits, recipe.label_smoothing
-            )
+            losses = keras.losses.categorical_crossentropy(targets, scores, self.from_logits, recipe.label_smoothing)
             losses *= tf.linalg.matvec(targets, self.class_weights)
             loss = tf.reduce_sum(losses + sum(self.model.losses)) / recipe.batch_size
             scaled = loss * self.loss_scale if self.scales_loss else loss
@@ -99,19 +92,12 @@ class Learner:
         return tf.concat([figures, votes], axis=0)
 
     def _descend(self, gradients: list[tf.Tensor], rate: tf.Tensor) -> None:
-        """The paper's update: v = momentum·v - rate·(g + decay·w), then w += v."""
-        recipe = self.recipe
-        for weight, velocity, gradient in zip(self.weights, self.velocities, gradients, strict=True):
-            if recipe.weight_decay and (recipe.decay_all or weight.shape.rank > 1):
-                gradient += recipe.weight_decay * weight
-            tf.raw_ops.ResourceApplyKerasMomentum(
-                var=weight.handle,
-                accum=velocity.handle,
-                lr=rate,
-                grad=gradient,
-                momentum=recipe.momentum,
-                use_nesterov=recipe.nesterov,
-            )
+        decay, decay_all = self.recipe.weight_decay, self.recipe.decay_all
+        decayed = [
+            gradient + decay * weight if decay and (decay_all or weight.shape.rank > 1) else gradient
+            for weight, gradient in zip(self.weights, gradients, strict=True)
+        ]
+        self.optimizer.apply(decayed, rate)
 
     def _descend_unless_overflowed(self, gradients: list[tf.Tensor], rate: tf.Tensor) -> None:
         finite = tf.reduce_all([tf.reduce_all(tf.math.is_finite(gradient)) for gradient in gradients])

@@ -45,7 +45,7 @@ class NamedModel:
 
     @property
     def framing(self) -> Framing | None:
-        return self.weights and self.weights.framing
+        return self.weights.framing if self.weights else None
 
     @property
     def depth(self) -> int:
@@ -60,9 +60,7 @@ class NamedModel:
 
     def describe(self) -> dict[str, Any]:
         weights = self.weights
-        arrays = (
-            (array for name in sorted(weights.arrays) for array in weights.arrays[name]) if weights else ()
-        )
+        arrays = (array for name in sorted(weights.arrays) for array in weights.arrays[name]) if weights else ()
         return {
             "name": f"resnet{self.depth}",
             **dataclasses.asdict(self.architecture),
@@ -146,11 +144,7 @@ class OwnModel:
             if layer is head and type(layer) is keras.layers.Dense:  # So that it can carry the class names.
                 return Classifier.from_config(layer.get_config())
             # A Lambda layer holds only the user's own function, which Keras would refuse to copy.
-            return (
-                layer
-                if isinstance(layer, keras.layers.Lambda)
-                else type(layer).from_config(layer.get_config())
-            )
+            return layer if isinstance(layer, keras.layers.Lambda) else type(layer).from_config(layer.get_config())
 
         head = inspection.head_of(self.model)
         model = keras.models.clone_model(self.model, clone_function=copy, recursive=True)
@@ -185,8 +179,7 @@ def frozen_layers(model: keras.Model, recipe: Recipe) -> list[keras.Layer]:
     return [
         layer
         for layer in inspection.walk_layers(model)
-        if layer.name.startswith(stages)
-        or (recipe.freeze_bn and isinstance(layer, keras.layers.BatchNormalization))
+        if layer.name.startswith(stages) or (recipe.freeze_bn and isinstance(layer, keras.layers.BatchNormalization))
     ]
 
 

@@ -105,15 +105,11 @@ def train(
         raise InputError("Workers need the same --out, a folder on storage that they share.")
 
     with _explaining_failures(execution), contextlib.ExitStack() as held:
-        run = execution.on_chief(lambda: held.enter_context(claim(out))) or RunFolder(
-            local_path("out", out or "")
-        )
+        run = execution.on_chief(lambda: held.enter_context(claim(out))) or RunFolder(local_path("out", out or ""))
         prepared = execution.on_chief(lambda: prepare(request, run, execution))
         if prepared is None:
             if not run.config.exists():
-                raise InputError(
-                    f"This worker does not see the chief's {run.config}. Put --out on shared storage."
-                )
+                raise InputError(f"This worker does not see the chief's {run.config}. Put --out on shared storage.")
             prepared = prepare(request, run, execution)
         subject = prepared.plan.subject
         if run.result.exists():
@@ -135,17 +131,14 @@ def _announce(prepared: Prepared, run: RunFolder, execution: Execution) -> None:
     config, recipe = prepared.config, prepared.plan.recipe
     data, model = config["data"], config["model"]
     if data["location"] == SAMPLE:
-        log.info(
-            "No --data given: this is the bundled Fashion-MNIST sample. Use --data=FOLDER or --data=tfds:NAME."
-        )
+        log.info("No --data given: this is the bundled Fashion-MNIST sample. Use --data=FOLDER or --data=tfds:NAME.")
     steps = recipe.total_steps(data["train_examples"])
-    schedule = (
-        f"{steps:,} steps of {recipe.batch_size} at rate {recipe.learning_rate:.3g}" if steps else "head only"
-    )
+    schedule = f"{steps:,} steps of {recipe.batch_size} at rate {recipe.learning_rate:.3g}" if steps else "head only"
+    start = model.get("weights") or "its first weights"
     lines = [
         f"Data:    {data['train_examples']:,} training and {data['held_out_examples']:,} {data['split']} images "
         f"in {len(data['class_names']):,} classes",
-        f"Model:   {model['name']} at {prepared.plan.framing.size} px, from {model.get('weights') or 'its first weights'}",
+        f"Model:   {model['name']} at {prepared.plan.framing.size} px, from {start}",
         f"Recipe:  {recipe.name}: {schedule}, augment {recipe.augment}",
         "Compute: " + ", ".join(f"{name} {value}" for name, value in execution.settings().items()),
         *(f"         {reason}" for reason in execution.reasons),
@@ -160,9 +153,7 @@ def _explaining_failures(execution: Execution) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise RunStopped(
-            f"A file could not be read or written: {error}. Free space or fix access. {resume}"
-        ) from error
+        raise RunStopped(f"A file could not be read or written: {error}. Free space or fix access. {resume}") from error
     except tf.errors.ResourceExhaustedError as error:
         raise RunStopped(f"The device ran out of memory. Raise --accumulate. {resume}") from error
     except tf.errors.OpError as error:

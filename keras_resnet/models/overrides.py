@@ -1,7 +1,7 @@
-"""Running an existing model at another precision, without touching Keras's global policy."""
+"""Changing how an existing model runs for the length of a block, without touching Keras's global state."""
 
 import contextlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import keras
@@ -22,6 +22,20 @@ def overriding(layers: Iterable[keras.Layer], attribute: str, value: Any) -> Ite
     finally:
         for layer, original in before:
             setattr(layer, attribute, original)
+
+
+@contextlib.contextmanager
+def intercepting(layers: Iterable[keras.Layer], hook: Callable[[keras.Layer, Any, Any], Any]) -> Iterator[None]:
+    """Each layer's output becomes `hook(layer, input, output)`, however deeply the layer is nested."""
+
+    def hooked(layer: keras.Layer) -> Callable[..., Any]:
+        call = layer.call
+        return lambda inputs, **kwargs: hook(layer, inputs, call(inputs, **kwargs))
+
+    with contextlib.ExitStack() as stack:
+        for layer in layers:
+            stack.enter_context(overriding([layer], "call", hooked(layer)))
+        yield
 
 
 @contextlib.contextmanager

@@ -1,0 +1,1 @@
+"""keras_resnet against its peers. Run `python -m benchmarks --help` in a checkout."""

@@ -1,0 +1,90 @@
+"""What is compared with what. In each case, the first contender is the baseline."""
+
+from typing import NamedTuple
+
+PHOTOS, SCRATCH = {"photos": None}, {"scratch": None}
+GIGA_MULTIPLY_ADDS = {20: 0.0406, 110: 0.2529, 34: 3.664, 50: 3.858, 152: 11.282}  # At 32 or 224 pixels.
+
+
+class Case(NamedTuple):
+    contenders: dict[str, tuple[str, dict]]  # (function, arguments) by name. The runner fills in folders.
+    unit: str = "images/s"
+    gigaflops_per_image: float | None = None
+    settle: float = 0.0  # Seconds at a round's start that are not counted.
+    fresh_process: bool = False
+
+
+def training(depth, size, batch, compiled=False, replicas=None):
+    shape = {"depth": depth, "size": size, "batch": batch}
+    contenders = {
+        "stock Keras": ("stock.fit", {**shape, "replicas": replicas}),
+        "keras_resnet train": ("ours.train", {**shape, **PHOTOS, **SCRATCH, "replicas": replicas}),
+        "torch eager": ("peers.train", shape),
+    }
+    if compiled:
+        contenders["torch.compile"] = ("peers.train", {**shape, "compiled": True})
+    area = 1 if size == 32 else (size / 224) ** 2
+    return Case(contenders, gigaflops_per_image=6 * GIGA_MULTIPLY_ADDS[depth] * area)
+
+
+def fitting(depth, size, batch):
+    return Case(
+        {
+            f"{name} fit, {policy}": (function, {"depth": depth, "size": size, "batch": batch, "policy": policy})
+            for policy in ("float32", "mixed_bfloat16")
+            for name, function in (("stock Keras", "stock.fit"), ("keras_resnet", "ours.fit"))
+        }
+    )
+
+
+def serving(batch):
+    common = {"batch": batch, **SCRATCH}
+    contenders = {
+        "keras.applications export": ("stock.exported", common),
+        "keras_resnet float32": ("ours.pixels", common),
+        "keras_resnet float32, v1.5": ("ours.pixels", {**common, "variant": "v1.5"}),
+        "keras_resnet bfloat16": ("ours.pixels", {**common, "precision": "bfloat16"}),
+        "ONNX Runtime float32": ("peers.onnx_runtime", common),
+        "OpenVINO": ("peers.open_vino", common),
+    }
+    return Case(contenders, gigaflops_per_image=2 * GIGA_MULTIPLY_ADDS[50])
+
+
+INPUT = {"batch": 32, **PHOTOS}
+MAIN = {
+    "matmul": Case({dtype: ("stock.matmul", {"dtype": dtype}) for dtype in ("float32", "bfloat16")}, "GFLOP/s"),
+    "train-20": training(20, 32, 128, compiled=True),
+    "train-50": training(50, 224, 16, compiled=True),
+    "fit-20": fitting(20, 32, 128),
+    "fit-50": fitting(50, 224, 16),
+    "serve-1": serving(1),
+    "serve-16": serving(16),
+    "files": Case(
+        {
+            "pixels": ("ours.pixels", {"batch": 16, **SCRATCH}),
+            "serving_default": ("ours.serving_default", {"batch": 16, **PHOTOS, **SCRATCH}),
+            "predict": ("ours.predict", {"batch": 16, **PHOTOS}),
+            "evaluate": ("ours.evaluate", {"batch": 16, **PHOTOS}),
+        }
+    ),
+    "input": Case(
+        {
+            "Keras folder loader": ("stock.input_pipeline", INPUT),
+            "keras_resnet": ("ours.input_pipeline", INPUT),
+            "torch DataLoader": ("peers.input_pipeline", INPUT),
+        },
+        settle=0.7,
+    ),
+    "first-prediction": Case(
+        {"keras.applications": ("stock.first_prediction", {}), "keras_resnet": ("ours.first_prediction", {})},
+        "per second",
+        fresh_process=True,
+    ),
+}
+UNTUNED = {
+    "train-110": training(110, 32, 128),
+    "train-34-160px-batch64": training(34, 160, 64),
+    "train-152-160px-batch8": training(152, 160, 8),
+    "train-20-two-replicas": training(20, 32, 128, replicas=2),
+}
+CASES = MAIN | UNTUNED

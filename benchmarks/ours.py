@@ -1,0 +1,113 @@
+"""keras_resnet's contenders, each through the interface that users have."""
+
+import itertools
+import time
+from pathlib import Path
+from unittest import mock
+
+import keras_resnet  # isort: skip (first, so that it can quieten TensorFlow)
+import keras
+import numpy as np
+import tensorflow as tf
+
+from benchmarks import stock
+from keras_resnet.data.pipeline import Feed
+from keras_resnet.data.sources import open_data
+from keras_resnet.framing import Framing
+from keras_resnet.models.architecture import named_family
+from keras_resnet.training.progress import Progress
+
+ENDLESS = 10**7
+
+
+def build(depth, size, **options):
+    classes = 10 if size == 32 else 1000
+    family = named_family(f"resnet{depth}")
+    return keras_resnet.ResNet(**family, input_shape=(size, size, 3), classes=classes, **options)
+
+
+def train(tick, depth, size, batch, photos, scratch, replicas=None):
+    """The real `train`, with its input pipeline and defaults, paused between steps."""
+    data, recipe = (stock.random_batch(size, 40 * batch), "cifar-paper") if size == 32 else (photos, "imagenet-paper")
+    add_step = Progress.add_step
+
+    def paced(*arguments):
+        add_step(*arguments)
+        tick(batch)
+
+    with mock.patch.object(Progress, "add_step", paced):
+        keras_resnet.train(
+            data,
+            f"resnet{depth}",
+            recipe=recipe,
+            out=Path(scratch, "run"),
+            image_size=size,
+            batch_size=batch,
+            learning_rate=1e-3,
+            steps=ENDLESS,
+            strategy="mirrored",
+            replicas=replicas,
+            checkpoint_every=ENDLESS,
+            eval_every=ENDLESS,
+        )
+
+
+def fit(tick, depth, size, batch, policy):
+    keras.mixed_precision.set_global_policy(policy)
+    stock.fit_forever(tick, build(depth, size), size, batch)
+
+
+def _exported(scratch, precision="float32", variant="v1"):
+    return tf.saved_model.load(keras_resnet.export(build(50, 224, variant=variant), scratch, precision=precision))
+
+
+def pixels(tick, batch, scratch, **options):
+    loaded, images = _exported(scratch, **options), tf.constant(stock.random_batch(224, batch)[0])
+    while True:
+        loaded.signatures["pixels"](images)["probabilities"].numpy()
+        tick(batch)
+
+
+def serving_default(tick, batch, photos, scratch):
+    loaded = _exported(scratch)
+    files = itertools.cycle(path.read_bytes() for path in sorted(Path(photos).glob("*/*.jpg")))
+    while True:
+        loaded.signatures["serving_default"](tf.constant(list(itertools.islice(files, batch))))["labels"].numpy()
+        tick(batch)
+
+
+def predict(tick, batch, photos):
+    for number, _ in enumerate(keras_resnet.predict([photos] * 50, model=build(50, 224))):
+        if number % batch == 0:
+            tick(batch)
+
+
+def evaluate(tick, batch, photos):
+    from keras_resnet.analysis import evaluation
+
+    score = evaluation.score
+
+    def paced(classifier, images, *rest):
+        for number, result in enumerate(score(classifier, images.take(np.tile(range(len(images)), 50)), *rest)):
+            if number % batch == 0:
+                tick(batch)
+            if number < len(images):
+                yield result
+
+    model = build(50, 224)
+    names = open_data(photos).class_names
+    model.get_layer("predictions").adopt_notes({"class_names": names + [f"_{n}" for n in range(len(names), 1000)]})
+    with mock.patch.object(evaluation, "score", paced):
+        keras_resnet.evaluate(model=model, data=photos)
+
+
+def input_pipeline(tick, batch, photos):
+    data = open_data(photos)
+    for _ in Feed(Framing(224), 3, len(data.class_names), batch, "resized-crop").training(data.train):
+        tick(batch)
+
+
+def first_prediction(tick):
+    started = time.perf_counter()
+    keras_resnet.ResNet101(weights=None).predict(np.zeros((1, 224, 224, 3)), verbose=0)
+    tick.report(1 / (time.perf_counter() - started))

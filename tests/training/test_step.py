@@ -1,0 +1,148 @@
+import dataclasses
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from keras_resnet import RECIPES, hardware
+from keras_resnet.models.overrides import computing_in
+from keras_resnet.training import probe
+from keras_resnet.training.execution import resolve_execution
+from keras_resnet.training.monitoring import Monitor
+from keras_resnet.training.step import Learner
+from tests.helpers import largest_difference, noise, randomize, tiny_model
+
+PAPER = dataclasses.replace(RECIPES["cifar-paper"], batch_size=8, steps=20)
+IMAGES, LABELS = noise(20, 8, 8, 8, 3), np.int32(noise(20, 8) % 7)
+NO_VOTES = tf.zeros(2)
+
+
+def make_learner(replicas=None, precision="float32", xla="off", accumulate=1, sync_bn=False, **options):
+    execution = resolve_execution("auto", replicas, precision, xla, accumulate, sync_bn)
+    with execution.strategy.scope():
+        keras.utils.set_random_seed(0)
+        model = randomize(tiny_model(stem="cifar", stages=(1, 1), input_shape=(8, 8, 3), **options))
+        for layer in model.layers:
+            if isinstance(layer, keras.layers.BatchNormalization):
+                layer.synchronized = execution.sync_bn
+        return Learner(model, PAPER, execution, np.ones(7))
+
+
+def advance(learner, steps=10):
+    with computing_in(learner.model, learner.execution.precision):
+        rates = (tf.constant(PAPER.rate(step, 20)) for step in range(steps))
+        return np.array([learner.step(*batch, NO_VOTES)[:2] for batch in zip(IMAGES, LABELS, rates, strict=False)])
+
+
+def test_twenty_steps_equal_the_papers_update_in_numpy():
+    learner, twin = make_learner(), make_learner().model
+    advance(learner, 20)
+
+    @tf.function
+    def gradients(images, labels):
+        with tf.GradientTape() as tape:
+            loss = -tf.reduce_mean(tf.math.log(tf.gather(twin(images, training=True), labels, batch_dims=1)))
+        return tape.gradient(loss, twin.trainable_weights)
+
+    weights = [np.float64(weight.numpy()) for weight in twin.trainable_weights]
+    velocities = [0 * weight for weight in weights]
+    for step, rate in enumerate([0.1] * 10 + [0.01] * 5 + [0.001] * 5):
+        for i, gradient in enumerate(gradients(np.float32(IMAGES[step]), LABELS[step])):
+            velocities[i] = 0.9 * velocities[i] - 1e-4 * rate * weights[i] - rate * gradient.numpy()
+            weights[i] += velocities[i]
+            twin.trainable_weights[i].assign(weights[i])
+    # Leaving out the decay would move a weight of size 1 by 1e-3.
+    assert largest_difference([weight.numpy() for weight in learner.weights], weights) < 2e-5
+
+
+def test_the_papers_schedules():
+    cifar, imagenet = RECIPES["cifar-paper"], RECIPES["imagenet-paper"]
+    rates = [cifar.rate(step, cifar.total_steps(50_000), 56) for step in (0, 31_999, 32_000, 47_999, 48_000)]
+    assert rates == pytest.approx([0.1, 0.1, 0.01, 0.01, 0.001])
+    assert [cifar.rate(step, 64_000, 110) for step in (399, 400)] == pytest.approx([0.01, 0.1])
+    assert [imagenet.rate(step, 100) for step in (24, 25, 50, 75)] == pytest.approx([0.1, 0.01, 1e-3, 1e-4])
+
+
+@pytest.fixture(scope="module")
+def frozen_reference():
+    learner = make_learner(freeze_bn=True)
+    return advance(learner), learner.model.get_weights()
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"replicas": 2}, {"replicas": 2, "xla": "on"}, {"accumulate": 4}, {"replicas": 2, "accumulate": 2, "xla": "on"}],
+    ids=str,
+)
+def test_any_division_of_the_batch_gives_the_same_steps(frozen_reference, options):
+    learner = make_learner(freeze_bn=True, **options)
+    np.testing.assert_allclose(advance(learner), frozen_reference[0], atol=1e-4)
+    assert largest_difference(learner.model.get_weights(), frozen_reference[1]) < 1e-4
+
+
+def test_synchronised_bn_equals_one_replica_and_turns_xla_off():
+    one, two = make_learner(), make_learner(replicas=2, sync_bn=True, xla="on")
+    assert not two.execution.xla and "synchronised" in two.execution.reasons[0]
+    np.testing.assert_allclose(advance(two), advance(one), atol=1e-4)
+    assert largest_difference(two.model.get_weights(), one.model.get_weights()) < 1e-4
+
+
+@pytest.mark.parametrize("xla", ["off", "on"])
+@pytest.mark.parametrize("precision", ["bfloat16", "float16"])
+def test_half_precision_follows_float32(precision, xla):
+    exact, learner = make_learner(freeze_bn=True), make_learner(2, precision, xla, freeze_bn=True)
+    learner.loss_scale.assign(256)
+    start = exact.model.get_weights()
+    np.testing.assert_allclose(advance(learner, 3)[:, 0], advance(exact, 3)[:, 0], rtol=0.03)
+    moved = largest_difference(exact.model.get_weights(), start)
+    assert largest_difference(learner.model.get_weights(), exact.model.get_weights()) < 0.1 * moved
+
+
+def test_an_overflow_skips_the_step_and_halves_the_scale():
+    learner = make_learner(2, "float16", freeze_bn=True)
+    learner.loss_scale.assign(2.0**40)
+    before = learner.model.get_weights()
+    advance(learner, 1)
+    assert largest_difference(learner.model.get_weights(), before) == 0
+    assert [scale.numpy() for scale in learner.loss_scale.values] == [2.0**39] * 2
+
+
+@pytest.mark.parametrize("xla", ["off", "on"])
+def test_replicas_end_with_the_mean_of_their_statistics(xla):
+    learner = make_learner(replicas=2, xla=xla)
+    advance(learner, 3)
+    monitor = Monitor(learner.model, learner.execution)
+    drifted = [[copy.numpy() for copy in statistic.values] for statistic in monitor.statistics]
+    assert not np.allclose(*drifted[0])
+    monitor.agree_on_statistics()
+    for statistic, copies in zip(monitor.statistics, drifted, strict=True):
+        np.testing.assert_array_equal(*statistic.values)
+        np.testing.assert_allclose(statistic.values[1], np.mean(copies, axis=0), atol=1e-6)
+
+
+def test_statistics_are_recomputed_as_a_true_average():
+    learner = make_learner(replicas=2, accumulate=2)
+    model = learner.model
+    Monitor(model, learner.execution).recompute_statistics(zip(IMAGES, LABELS, strict=True), 5)
+    seen = keras.Model(model.input, model.get_layer("conv1_conv").output)(np.float32(np.concatenate(IMAGES[:5])))
+    np.testing.assert_allclose(model.get_layer("conv1_bn").moving_mean, np.mean(seen, axis=(0, 1, 2)), atol=1e-5)
+    assert model.get_layer("conv1_bn").momentum == 0.9
+
+
+@pytest.mark.parametrize(("flags", "precision"), [("avx2 avx512f", "float32"), ("avx512f avx512_bf16", "bfloat16")])
+def test_auto_takes_bfloat16_only_with_its_instructions(tmp_path, monkeypatch, flags, precision):
+    (tmp_path / "cpuinfo").write_text(f"flags : {flags}")
+    monkeypatch.setattr(hardware, "CPU_INFO", tmp_path / "cpuinfo")
+    execution = resolve_execution("auto", 1, "auto", "auto", 1, False)
+    assert (execution.precision, execution.xla) == (precision, False)
+
+
+def test_the_probe_finds_the_odds_and_balances_classes():
+    # With one binary feature, the best model predicts each group's weighted class shares.
+    features = np.float32([[0]] * 100 + [[5]] * 100)
+    labels = np.array([0] * 90 + [1] * 10 + [0] * 70 + [1] * 30)
+    for balance, expected in [(False, [0.1, 0.3]), (True, [40 / 130, 120 / 190])]:
+        weights = probe.class_weights(labels, 2, balance)[labels]
+        kernel, bias = probe.logistic_regression(features, labels, weights, 2, prior=0.01)
+        np.testing.assert_allclose(tf.nn.softmax([[0], [5]] @ kernel + bias)[:, 1], expected, atol=0.01)
