@@ -14,7 +14,7 @@ from keras_resnet.analysis.scoring import require_channels
 from keras_resnet.data.images import Pixels
 from keras_resnet.data.reading import load_centers
 from keras_resnet.errors import InputError, local_path, require_count
-from keras_resnet.files import replacing, write_json
+from keras_resnet.files import write_json, write_text
 from keras_resnet.models import inspection
 from keras_resnet.models.costs import costs_by_stage
 from keras_resnet.models.overrides import computing_in, intercepting
@@ -23,7 +23,7 @@ from keras_resnet.serving.classifier import FoldedClassifier
 
 BATCH = 32
 MOST_EXAMPLES = 10_000
-FILES = ("analysis.json", "analysis.png")
+FILES = ("analysis.json", "analysis.svg")
 
 Rows = list[dict[str, Any]]
 
@@ -40,7 +40,7 @@ def analyze(
     """Diagnostics by depth, from a seeded sample of labelled images.
 
     The model and the data are named as for `evaluate`. With `out`, that folder gets the result as
-    analysis.json and its plots as analysis.png.
+    analysis.json and its plots as analysis.svg.
     """
     require_count("examples", examples, least=2)
     if examples > MOST_EXAMPLES:
@@ -67,8 +67,7 @@ def analyze(
         }
     if folder:
         write_json(folder / FILES[0], result)
-        with replacing(folder / FILES[1]) as partial:
-            partial.write_bytes(draw(panels({network.name: result})))
+        write_text(folder / FILES[1], draw(panels({network.name: result})))
     return result
 
 

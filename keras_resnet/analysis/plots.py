@@ -1,9 +1,15 @@
-"""Line charts, drawn without pyplot so that a notebook's own figures are left alone."""
+"""Line charts as SVG. With matplotlib installed, Keras would load it on every import."""
 
 import dataclasses
-import io
+import math
 from collections.abc import Sequence
-from typing import Any
+from html import escape
+
+import numpy as np
+
+WIDTH, HEIGHT = 380, 280
+LEFT, RIGHT, TOP, BOTTOM = 56, 364, 48, 236
+COLOURS = ("#1f6fc4", "#e07b1a", "#2a9457", "#c43b4e", "#7b54b8", "#6b7280")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -14,21 +20,61 @@ class Panel:
     log_y: bool = False
 
 
-def draw(panels: Sequence[Panel], image_format: str = "png", columns: int = 3) -> bytes:
-    from matplotlib.figure import Figure  # Slow to import.
+def draw(panels: Sequence[Panel], columns: int = 3) -> str:
+    width, height = WIDTH * min(columns, len(panels)), HEIGHT * math.ceil(len(panels) / columns)
+    placed = "".join(
+        f'<g transform="translate({number % columns * WIDTH} {number // columns * HEIGHT})">{_chart(panel)}</g>\n'
+        for number, panel in enumerate(panels)
+    )
+    return (
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" viewBox="0 0 {width} {height}" '
+        f'font-family="sans-serif" font-size="11">\n<rect width="100%" height="100%" fill="#fff"/>\n{placed}</svg>\n'
+    )
 
-    columns = min(columns, len(panels))
-    rows = -(-len(panels) // columns)
-    figure = Figure((4.4 * columns, 3.3 * rows), layout="constrained")
-    for number, panel in enumerate(panels, start=1):
-        axes: Any = figure.add_subplot(rows, columns, number)
-        for label, (x, y) in panel.lines.items():
-            axes.plot(x, y, marker="." if len(x) < 30 else None, label=label)
-        axes.set(title=panel.title, xlabel=panel.x_label, yscale="log" if panel.log_y else "linear")
-        axes.grid(alpha=0.3)
-        axes.spines[["top", "right"]].set_visible(False)
-        if len(panel.lines) > 1:
-            axes.legend(frameon=False)
-    image = io.BytesIO()
-    figure.savefig(image, format=image_format, dpi=110)
-    return image.getvalue()
+
+def round_ticks(values: np.ndarray, whole: bool = False) -> np.ndarray:
+    """A few round numbers, from at most the lowest value to at least the highest."""
+    low, high = (values.min(), values.max()) if len(values) else (0, 1)
+    rough = ((high - low) or abs(high) or 1) / 5
+    unit = 10.0 ** math.floor(math.log10(rough))
+    step = max(next(unit * factor for factor in (1, 2, 5, 10) if unit * factor >= rough), float(whole))
+    first = math.floor(low / step + 1e-9)
+    return step * np.arange(first, max(math.ceil(high / step - 1e-9), first + 1) + 1)
+
+
+def _text(x: float, y: float, content: str, anchor: str = "middle", style: str = 'fill="#444"') -> str:
+    return f'<text x="{x:.1f}" y="{y:.1f}" text-anchor="{anchor}" {style}>{escape(content)}</text>'
+
+
+def _chart(panel: Panel) -> str:
+    lines = {}
+    for label, (x, y) in panel.lines.items():
+        with np.errstate(divide="ignore", invalid="ignore"):
+            points = np.column_stack([x, np.log10(y) if panel.log_y else y])
+        lines[label] = points[np.isfinite(points).all(axis=1)]
+    everything = np.concatenate(list(lines.values()))
+    x_ticks, y_ticks = round_ticks(everything[:, 0]), round_ticks(everything[:, 1], whole=panel.log_y)
+
+    def across(values: np.ndarray) -> np.ndarray:
+        return np.interp(values, x_ticks[[0, -1]], [LEFT, RIGHT])
+
+    def down(values: np.ndarray) -> np.ndarray:
+        return np.interp(values, y_ticks[[0, -1]], [BOTTOM, TOP])
+
+    parts = [_text(LEFT, 20, panel.title, "start", 'font-size="13" font-weight="bold"')]
+    parts.append(_text((LEFT + RIGHT) / 2, BOTTOM + 32, panel.x_label))
+    parts += (_text(at, BOTTOM + 16, f"{tick:g}") for tick, at in zip(x_ticks, across(x_ticks), strict=True))
+    for tick, at in zip(y_ticks, down(y_ticks), strict=True):
+        parts.append(f'<path d="M{LEFT} {at:.1f}H{RIGHT}" stroke="#e2e5ea"/>')
+        parts.append(_text(LEFT - 6, at + 4, f"{10**tick if panel.log_y else tick:.4g}", "end"))
+    for number, (label, points) in enumerate(lines.items()):
+        colour = COLOURS[number % len(COLOURS)]
+        places = np.column_stack([across(points[:, 0]), down(points[:, 1])]).round(1)
+        path = " ".join(f"{x},{y}" for x, y in places)
+        parts.append(f'<polyline points="{path}" fill="none" stroke="{colour}" stroke-width="1.6"/>')
+        if len(places) < 30:
+            parts += (f'<circle cx="{x}" cy="{y}" r="2.4" fill="{colour}"/>' for x, y in places)
+        if len(lines) > 1:
+            at = LEFT + number * (RIGHT - LEFT) / max(4, len(lines))
+            parts.append(_text(at, 37, label, "start", f'fill="{colour}" font-weight="bold"'))
+    return "".join(parts)

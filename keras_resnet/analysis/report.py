@@ -116,7 +116,7 @@ def _curves(history: list[dict[str, Any]]) -> str:
         Panel("Training loss", "epoch", {"loss": line("train_loss")}),
         Panel("Learning rate", "epoch", {"rate": line("learning_rate")}),
     ]
-    return _image(draw(panels, "svg"), "svg+xml", "Accuracy, loss and learning rate by epoch")
+    return _image(draw(panels).encode(), "svg+xml", "Accuracy, loss and learning rate by epoch")
 
 
 def _confusion(evaluation: Evaluation) -> str:

@@ -46,7 +46,7 @@ FLAGS: dict[str, tuple[Callable[..., Any], str]] = {
     "accumulate": (WHOLE, "Compute each batch in this many parts, to save memory."),
     "sync_bn": (SWITCH, "Take batch normalisation's statistics over all replicas."),
     "checkpoint_every": (WHOLE, "Steps between checkpoints. Without it, every two minutes."),
-    "eval_every": (WHOLE, "Steps between evaluations. Without it, every epoch."),
+    "eval_every": (WHOLE, "Steps between evaluations. Without it, every epoch or every few."),
     "views": (TEXT, "center, 10crop or multiscale."),
     "top": (WHOLE, "How many classes to show for each image."),
     "class_names": (LIST, "The classes' names, in label order."),

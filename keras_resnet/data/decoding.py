@@ -14,6 +14,8 @@ RESAMPLING_MARGIN = 1.5
 TOO_LARGE = f"The image has more than {MAX_PIXELS:,} pixels. Scale it down."
 
 
+# A tf.function, so that its many branches are traced once, however many pipelines use it.
+@tf.function(input_signature=[tf.TensorSpec([], tf.string), tf.TensorSpec([], tf.int32)], autograph=False)
 def decode(data: tf.Tensor, least_side: tf.Tensor | int) -> tf.Tensor:
     """Upright uint8 RGB, with transparency on white, from JPEG, PNG, GIF or WebP. Others are refused.
 

@@ -115,7 +115,7 @@ def ResNet(
     inputs = sources[0] if isinstance(sources, list) and len(sources) == 1 else sources
     model = ResNetModel(inputs, x, name=name or f"resnet{architecture.depth}")
     if weights:
-        body = keras.Model(images, x) if input_tensor is not None else model
+        body = ResNetModel(images, x) if input_tensor is not None else model
         weights.copy_to(body, head=classes == weights.classes)
     return model
 

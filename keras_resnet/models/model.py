@@ -1,6 +1,9 @@
 """The model class that builders return."""
 
+import contextlib
 import re
+import sys
+from collections.abc import Iterator
 from os import PathLike
 from typing import Any
 
@@ -8,14 +11,30 @@ import keras
 from keras.src.models.functional import Functional
 
 from keras_resnet.errors import InputError
+from keras_resnet.models.architecture import MAX_BLOCKS
 from keras_resnet.models.inspection import class_names_of
 from keras_resnet.models.layers import ImageNormalization
 from keras_resnet.models.weight_files import read_weights_file
 
 
+@contextlib.contextmanager
+def _deep_recursion() -> Iterator[None]:
+    """Keras maps a graph with one Python frame per layer, and ResNet-1202 has 4,200 in a row."""
+    limit = sys.getrecursionlimit()
+    sys.setrecursionlimit(limit + 20 * MAX_BLOCKS)
+    try:
+        yield
+    finally:
+        sys.setrecursionlimit(limit)
+
+
 @keras.saving.register_keras_serializable("keras_resnet")
 class ResNetModel(Functional):
     """A functional model that refuses weights of another variant."""
+
+    def __init__(self, inputs: Any, outputs: Any, name: str | None = None, **kwargs: Any) -> None:
+        with _deep_recursion():
+            super().__init__(inputs, outputs, name, **kwargs)
 
     def load_weights(self, filepath: str | PathLike[str], skip_mismatch: bool = False, **kwargs: Any) -> None:
         """Load a Keras, `keras.applications` or timm file. On an error, nothing has changed."""
@@ -56,4 +75,4 @@ def feature_pyramid(model: keras.Model) -> keras.Model:
     if not levels:
         raise InputError(f"feature_pyramid needs the ResNet itself; {model.name!r} has no residual stages.")
     outputs = {level: model.get_layer(name).output for level, name in levels.items()}
-    return keras.Model(model.input, outputs, name=f"{model.name}_pyramid")
+    return ResNetModel(model.input, outputs, name=f"{model.name}_pyramid")

@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 from typing import Any
 
+import huggingface_hub
 import numpy as np
 import safetensors.numpy
 
@@ -34,8 +35,6 @@ def imagenet_repository(**family: Any) -> str:
 
 
 def download(repository: str) -> Weights:
-    import huggingface_hub  # Slow to import, and most models never need it.
-
     try:
         config, weights = (
             Path(huggingface_hub.hf_hub_download(repository, name)) for name in (CONFIG_FILE, WEIGHTS_FILE)

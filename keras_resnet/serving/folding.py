@@ -5,6 +5,7 @@ that a later stride would throw away are never computed.
 """
 
 import collections
+import inspect
 from typing import Any
 
 import keras
@@ -139,7 +140,7 @@ def _call(node: Node, arguments: dict[int, tf.Tensor], seen: dict[int, tf.Tensor
             scale, shift = _scale_and_shift(layer)
         return tensors[0] * _constant(scale, tensors[0]) + _constant(shift, tensors[0])
     args, kwargs = node.arguments.fill_in(arguments)
-    if "training" in kwargs:
+    if isinstance(layer, keras.Layer) and "training" in inspect.signature(layer.call).parameters:
         kwargs["training"] = False
     variables = getattr(layer, "variables", [])
     with tf.init_scope():

@@ -24,6 +24,7 @@ from keras_resnet.training.step import Learner
 
 CHECKPOINT_SECONDS = 120
 MOST_EVALUATIONS = 200
+MOST_EVALUATED_SHARE = 0.25  # Of the images trained on.
 STATISTICS_BATCHES = 20
 
 
@@ -50,22 +51,22 @@ class Loop:
         """Take the remaining steps, and leave the model ready for inference."""
         if not self.total_steps:
             return
-        batches = iter(self.feed.training(self.train, self.progress.step))
         try:
             with _noting_signals() as signals:
-                self._take_steps(batches, signals)
-            self.monitor.recompute_statistics(batches, min(STATISTICS_BATCHES, self.total_steps))
+                self._take_steps(iter(self.feed.training(self.train, self.progress.step)), signals)
         except FloatingPointError as error:
             raise RunStopped(
                 f"The loss or the weights stopped being finite at step {self.progress.step:,}. The last good "
                 f"checkpoint is in {self.run.checkpoints}. Resume with --precision=float32, or start a new "
                 "run with a lower --learning_rate."
             ) from error
+        self.learner.blend_with_start()
+        as_at_test_time = dataclasses.replace(self.feed, augment="none", layer=None).training(self.train)
+        self.monitor.recompute_statistics(iter(as_at_test_time), min(STATISTICS_BATCHES, self.steps_per_epoch))
 
     def _take_steps(self, batches: Iterator[tuple[tf.Tensor, tf.Tensor]], signals: list[int]) -> None:
         progress, batch_size = self.progress, self.feed.batch_size
-        epochs_between_rows = math.ceil(self.total_steps / self.steps_per_epoch / MOST_EVALUATIONS)
-        eval_every = self.eval_every or epochs_between_rows * self.steps_per_epoch
+        eval_every = self.eval_every or self._epochs_between_evaluations() * self.steps_per_epoch
         first_step, saved_at = progress.step, time.monotonic()
         with console.progress("Training", self.total_steps * batch_size, initial=first_step * batch_size) as bar:
             while progress.step < self.total_steps:
@@ -99,6 +100,11 @@ class Loop:
                         f"with --out={shlex.quote(str(self.run.path))}",
                         exit_status=128 + (signals[0] if signals else signal.SIGTERM),
                     )
+
+    def _epochs_between_evaluations(self) -> int:
+        for_few_rows = self.total_steps / self.steps_per_epoch / MOST_EVALUATIONS
+        for_little_time = len(self.held_out or self.train) / len(self.train) / MOST_EVALUATED_SHARE
+        return math.ceil(max(for_few_rows, for_little_time))
 
     def _rate(self, step: int) -> float:
         return self.learner.recipe.rate(step, self.total_steps, self.depth)

@@ -36,6 +36,7 @@ class Recipe:
     probe: bool = False  # First fit the head to the frozen network's features.
     freeze_bn: bool = False
     frozen_stages: int = 0  # The stem counts as the first.
+    keep_start: float = 0.0  # At the end, move the body this far back towards its starting weights.
 
     def __post_init__(self) -> None:
         require_count("batch_size", self.batch_size)
@@ -96,6 +97,7 @@ _FINETUNE = Recipe(
     balance_classes=True,
     probe=True,
     frozen_stages=3,
+    keep_start=0.3,
 )
 RECIPES = {
     recipe.name: recipe

@@ -44,9 +44,16 @@ class Learner:
         self.steps_since_overflow = tf.Variable(0.0, trainable=False)
         self.scales_loss = execution.precision == "float16"
 
+        head = {id(weight) for weight in inspection.head_of(model).weights}
+        body = [weight for weight in model.trainable_weights if id(weight) not in head and recipe.keep_start]
+        self._start = [(weight.value, weight.numpy()) for weight in body]
+
         run = execution.strategy.run
         differentiate = graph_function(self._differentiate, xla=True) if execution.xla else self._differentiate
-        self._gradients = graph_function(lambda *batch: run(differentiate, tuple(map(execution.share, batch))))
+        # Given a tf.function itself, `run` would compile all replicas into one XLA program, which fails.
+        self._gradients = graph_function(
+            lambda *batch: run(lambda *part: differentiate(*part), tuple(map(execution.share, batch)))
+        )
         self._add = graph_function(lambda *parts: run(lambda a, b: list(map(tf.add, a, b)), parts))
         self._apply = graph_function(lambda *arguments: execution.first(run(self._update, arguments)))
         # In one graph, the parts of an accumulated batch could all be in memory at once.
@@ -57,6 +64,11 @@ class Learner:
         """All that a checkpoint must hold."""
         variables = [variable.value for variable in self.model.variables]
         return [*variables, *self.optimizer.state, self.loss_scale, self.steps_since_overflow]
+
+    def blend_with_start(self) -> None:
+        """Weights between the pretrained and the fine-tuned ones generalise better (Wortsman et al. 2022)."""
+        for weight, start in self._start:
+            weight.assign(weight.numpy() + self.recipe.keep_start * (start - weight.numpy()))
 
     def _step(self, images: tf.Tensor, labels: tf.Tensor, rate: tf.Tensor, votes: tf.Tensor) -> tf.Tensor:
         """Train on this worker's batch. Gives the global batch's loss and top-1, then `votes` summed

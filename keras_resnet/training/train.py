@@ -74,7 +74,7 @@ def train(
         accumulate: Compute each batch in this many parts, to save memory.
         sync_bn: Take batch normalisation's statistics over all replicas.
         checkpoint_every: In steps. By default, every two minutes.
-        eval_every: In steps. By default, every epoch.
+        eval_every: In steps. By default, every epoch, or every few if evaluating would take much of the time.
     """
     require_tensorflow_backend()
     for name, interval in _stated(checkpoint_every=checkpoint_every, eval_every=eval_every).items():

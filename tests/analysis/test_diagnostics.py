@@ -1,12 +1,13 @@
 import json
+from xml.etree import ElementTree
 
 import keras
 import numpy as np
 import pytest
-from PIL import Image
 
 from keras_resnet import InputError, analyze
 from keras_resnet.analysis.diagnostics import effective_rank
+from keras_resnet.analysis.plots import round_ticks
 from tests.helpers import largest_difference, noise, outputs, randomize, tiny_model
 
 
@@ -43,6 +44,15 @@ def test_figures_equal_direct_computations_and_the_model_is_unchanged():
 def test_a_run_is_analysed_into_files_that_are_not_overwritten(run, tmp_path):
     result = analyze(run, out=tmp_path)
     assert json.loads((tmp_path / "analysis.json").read_text()) == result
-    assert Image.open(tmp_path / "analysis.png").width > 1000
+    assert len(ElementTree.parse(tmp_path / "analysis.svg").findall(".//{*}polyline")) == 6
     with pytest.raises(InputError, match="exists"):
         analyze(run, out=tmp_path)
+
+
+def test_ticks_are_few_and_cover_any_range():
+    assert round_ticks(np.array([0.52, 0.84])) == pytest.approx([0.5, 0.6, 0.7, 0.8, 0.9])
+    rng = np.random.default_rng(0)
+    for _ in range(200):
+        values = rng.normal(size=rng.integers(1, 4)) * 10.0 ** rng.integers(-8, 9)
+        ticks = round_ticks(values)
+        assert 2 <= len(ticks) <= 8 and ticks[0] <= values.min() and values.max() <= ticks[-1]

@@ -25,13 +25,13 @@ def test_the_example_trains_quietly_on_the_sample(tmp_path):
 
 
 def test_importing_loads_no_tfds_and_no_plotting_library():
-    # Keras imports matplotlib itself where it can, so only what we add to that counts.
+    # Keras loads matplotlib wherever another package has installed it, so that much is not ours.
     code = """
-import sys
-sys.modules["matplotlib"] = None
+import sys, keras
+before = set(sys.modules)
 import keras_resnet
-keras_resnet.train
-print([name for name in ("tensorflow_datasets", "huggingface_hub") if name in sys.modules])
+keras_resnet.train, keras_resnet.analyze
+print(sorted({"tensorflow_datasets", "matplotlib"} & (set(sys.modules) - before)))
 """
     assert python(code) == "[]\n"
 

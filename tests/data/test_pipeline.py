@@ -85,7 +85,7 @@ def test_windows_stay_inside_any_picture(name):
 
 def test_the_papers_scale_jitter_and_colour_noise():
     sides = [augmentation.scale_jitter(tf.constant([480.0, 900]), tf.fill([8], u))[0] for u in (0.0, 1.0)]
-    assert sides == pytest.approx([420, 224])  # What 224 pixels cover at short sides of 256 and 480.
+    assert np.array(sides) == pytest.approx([420, 224])  # What 224 pixels cover at short sides of 256 and 480.
     grey = Pixels(np.arange(2000), np.zeros(2000, np.int32), np.full((2000, 4, 4, 3), 128, np.uint8))
     (batch,), _ = take(Feed(Framing(4), 3, 1, 2000, "scale-jitter").training(grey), 1)
     assert (batch == batch[:, :1, :1]).all()

@@ -129,7 +129,7 @@ def test_tfds_records_are_read_by_position(tmp_path, monkeypatch):
     monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path))
     images, labels = tinted_arrays(30)
     builder = prepare_tfds(
-        "tints", tmp_path, ["r", "g", "b"], {"train": zip(images, labels, strict=True), "test": [(images[0], 0)]}
+        "tints", tmp_path, ["r", "g", "b"], {"train": zip(images, labels, strict=True), "test": [(images[0], 0)] * 3}
     )
     expected = list(tfds.as_numpy(builder.as_dataset("train", read_config=tfds.ReadConfig(interleave_cycle_length=1))))
     for _ in range(2):  # The second time, from the saved index.

@@ -26,6 +26,7 @@ def trainable(model):
 def unfilled(builder, *args, **options):
     with keras.StatelessScope(initialize_variables=False):  # Counting needs no values.
         model = builder(*args, **options)
+    # Otherwise Keras would fill them in at the end of the next such scope.
     keras.backend.clear_session(free_memory=False)
     return model
 

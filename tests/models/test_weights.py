@@ -66,9 +66,12 @@ def test_a_file_brings_its_variant_and_never_loads_into_another(tmp_path, name):
 
 
 def test_plain_weights_do_not_load_into_option_a(tmp_path):
-    keras.Sequential([tiny_model(shortcut="none")]).save_weights(tmp_path / "w.weights.h5")
+    def wrapped(shortcut):
+        return keras.Sequential([keras.Input((32, 32, 3)), tiny_model(shortcut=shortcut)])
+
+    wrapped("none").save_weights(tmp_path / "w.weights.h5")
     with pytest.raises(ValueError, match="shortcut='A'"):
-        keras.Sequential([tiny_model(shortcut="A")]).load_weights(tmp_path / "w.weights.h5")
+        wrapped("A").load_weights(tmp_path / "w.weights.h5")
 
 
 def timm_state(block, stages, width=4):

@@ -49,7 +49,7 @@ def test_probabilities_whatever_the_activation(ending):
     )
     head, *rest = ending()
     model, images = randomize(keras.Sequential([body, head, *rest])), noise(2, 32, 32, 3)
-    features = outputs(body, images)
+    features = outputs(body, images, training=False)
     powers = np.exp(features @ head.kernel.numpy() + head.bias.numpy())
     probabilities, got_features = FoldedClassifier(model).forward(images)
     np.testing.assert_allclose(probabilities, powers / powers.sum(axis=1, keepdims=True), atol=1e-5)
