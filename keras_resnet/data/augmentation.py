@@ -41,7 +41,7 @@ def resized_crop(least_area: float) -> Window:
 # The augmentations that cut a window from the whole picture. The others start from its centre view.
 WINDOWS: dict[str, Window] = {
     "scale-jitter": scale_jitter,
-    "light-crop": resized_crop(0.2),
+    "light-crop": resized_crop(0.4),
     "resized-crop": resized_crop(0.08),
     "modern": resized_crop(0.08),
 }

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import textwrap
 from pathlib import Path
 from typing import Any
 
@@ -28,11 +29,12 @@ def open_tfds(name: str, held_out_only: bool, cache: Path | None) -> Data:
         builder = tfds.builder_from_directory(name) if is_folder else tfds.builder(name)
         if not builder.is_prepared():
             log.info("Downloading and preparing %s in %s.", name, builder.data_dir)
-            builder.download_and_prepare()
+            # Looking for a ready copy on Google Cloud can stall for minutes on a machine outside it.
+            builder.download_and_prepare(download_config=tfds.download.DownloadConfig(try_download_gcs=False))
     except Exception as error:  # TFDS raises whatever its downloader or the data set's own code does.
-        reason = next((line for line in str(error).splitlines() if line.strip()), type(error).__name__)
+        reason = textwrap.shorten(str(error) or type(error).__name__, 500)
         raise InputError(
-            f"TFDS could not provide {name!r}: {reason[:300]} Check the name and the network, or set "
+            f"TFDS could not provide {name!r}: {reason} Check the name and the network, or set "
             "TFDS_DATA_DIR to where it has been prepared."
         ) from error
 

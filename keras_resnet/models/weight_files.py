@@ -76,6 +76,8 @@ def _read_hdf5(path: Path) -> tuple[Arrays, dict[str, Any], bool]:
     def take_keras3(name: str, group: Any) -> None:
         if name.startswith("layers/") and name.endswith("/vars") and len(group):
             layer = group.attrs["name"]
+            if layer in arrays:
+                raise OSError(f"it has two layers called {layer}, so it holds more than one network")
             count = len(group) - (NOTES_KEY in group)
             arrays[layer] = [_stored_array(group[str(i)]) for i in range(count)]
             if NOTES_KEY in group:

@@ -54,7 +54,7 @@ class Job:
         with execution.strategy.scope(), seeded(self.request.seed):
             model = plan.subject.build(recipe, plan.framing, plan.channels, prepared.class_names)
         feed = Feed(
-            plan.framing,
+            plan.training_framing,
             plan.channels,
             classes,
             recipe.batch_size,
@@ -88,7 +88,7 @@ class Job:
                 self.checkpoint_every,
                 self.eval_every,
             )
-            loop.finish_training()
+            loop.finish_training(plan.framing)
         execution.on_chief(lambda: self._write_results(model, loop, resumed_from))
         return model
 

@@ -16,6 +16,7 @@ from keras_resnet import console
 from keras_resnet.data.images import Images
 from keras_resnet.data.pipeline import Feed
 from keras_resnet.errors import InputError, RunStopped
+from keras_resnet.framing import Framing
 from keras_resnet.runs import RunFolder
 from keras_resnet.training.checkpoints import save_checkpoint
 from keras_resnet.training.monitoring import Monitor
@@ -47,8 +48,8 @@ class Loop:
         self.total_steps = self.learner.recipe.total_steps(len(self.train))
         self.steps_per_epoch = len(self.train) // self.feed.batch_size
 
-    def finish_training(self) -> None:
-        """Take the remaining steps, and leave the model ready for inference."""
+    def finish_training(self, framing: Framing) -> None:
+        """Take the remaining steps, and leave the model ready for inference with `framing`."""
         if not self.total_steps:
             return
         try:
@@ -61,7 +62,9 @@ class Loop:
                 "run with a lower --learning_rate."
             ) from error
         self.learner.blend_with_start()
-        as_at_test_time = dataclasses.replace(self.feed, augment="none", layer=None).training(self.train)
+        as_at_test_time = dataclasses.replace(self.feed, framing=framing, augment="none", layer=None).training(
+            self.train
+        )
         self.monitor.recompute_statistics(iter(as_at_test_time), min(STATISTICS_BATCHES, self.steps_per_epoch))
 
     def _take_steps(self, batches: Iterator[tuple[tf.Tensor, tf.Tensor]], signals: list[int]) -> None:

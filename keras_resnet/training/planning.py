@@ -61,6 +61,14 @@ class Plan:
     framing: Framing
     channels: int
 
+    @property
+    def training_framing(self) -> Framing:
+        """Smaller, if the recipe says so and the model can take that and readjust afterwards."""
+        size = self.framing.size
+        if isinstance(self.subject, NamedModel) and not self.recipe.freeze_bn and size > NATIVE_SIDE:
+            size = round(size * self.recipe.train_scale)
+        return dataclasses.replace(self.framing, size=size)
+
 
 def make_plan(request: Request, data: Data) -> Plan:
     if len(data.class_names) < 2:

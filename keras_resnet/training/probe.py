@@ -21,7 +21,7 @@ class Fit(NamedTuple):
 
 
 FINAL = Fit(100_000, 0.03)  # That many features take 800 MB at ResNet-50's width.
-HEAD_START = Fit(2000, 0.3)  # A modest head, for fine-tuning to go on from.
+HEAD_START = Fit(2000, 30.0)  # A faint head: a confident one would leave the features nothing to learn.
 
 
 def fit_head(model: keras.Model, images: Images, balance: bool, precision: str, fit: Fit) -> None:

@@ -31,6 +31,7 @@ class Recipe:
     decay_all: bool = True  # Whether biases and batch normalisation are decayed too.
     label_smoothing: float = 0.0
     augment: str = "none"
+    train_scale: float = 1.0  # Train on smaller images than the model is tested and served at.
     zero_init_residual: bool = False
     balance_classes: bool = False  # Weight the loss so that each class counts the same.
     probe: bool = False  # First fit the head to the frozen network's features.
@@ -85,15 +86,16 @@ _CIFAR_FAST = Recipe(
 )
 _FINETUNE = Recipe(
     "finetune",
-    batch_size=16,
-    learning_rate=0.025,
-    epochs=7,
+    batch_size=32,
+    learning_rate=0.03,
+    epochs=14,
     schedule="cosine",
     warmup=0.1,
     optimizer="adam",
     weight_decay=0.0,
     label_smoothing=0.1,
-    augment="light-crop",
+    augment="resized-crop",
+    train_scale=176 / 224,
     balance_classes=True,
     probe=True,
     frozen_stages=3,
@@ -135,7 +137,17 @@ RECIPES = {
             zero_init_residual=True,
         ),
         _FINETUNE,
-        dataclasses.replace(_FINETUNE, name="finetune-few", learning_rate=0.005, label_smoothing=0.0, freeze_bn=True),
+        dataclasses.replace(
+            _FINETUNE,
+            name="finetune-few",
+            batch_size=16,
+            learning_rate=0.005,
+            epochs=5,
+            label_smoothing=0.0,
+            augment="light-crop",
+            train_scale=1.0,
+            freeze_bn=True,
+        ),
         dataclasses.replace(_FINETUNE, name="probe", epochs=None, steps=0, augment="none"),
         dataclasses.replace(_CIFAR_FAST, name="demo", batch_size=64, learning_rate=0.1, epochs=10, augment="flip"),
     )

@@ -121,12 +121,11 @@ def test_the_sample():
     assert (data.train.pixels.shape, len(data.held_out), data.class_names[9]) == ((5000, 28, 28, 1), 1000, "Ankle boot")
 
 
-def test_tfds_records_are_read_by_position(tmp_path, monkeypatch):
+def test_tfds_records_are_read_by_position(tmp_path):
     import tensorflow_datasets as tfds
 
     from tests.data.tfds_sets import prepare_tfds
 
-    monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path))
     images, labels = tinted_arrays(30)
     builder = prepare_tfds(
         "tints", tmp_path, ["r", "g", "b"], {"train": zip(images, labels, strict=True), "test": [(images[0], 0)] * 3}
