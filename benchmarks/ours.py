@@ -23,7 +23,11 @@ ENDLESS = 10**7
 def build(depth, size, **options):
     classes = 10 if size == 32 else 1000
     family = named_family(f"resnet{depth}")
-    return keras_resnet.ResNet(**family, input_shape=(size, size, 3), classes=classes, **options)
+    model = keras_resnet.ResNet(**family, input_shape=(size, size, 3), classes=classes, **options)
+    for weight in model.weights:
+        if weight.name == "beta":  # TensorFlow drops a bias of zeros, which no trained model has.
+            weight.assign(np.full(weight.shape, 0.1))
+    return model
 
 
 def train(tick, depth, size, batch, photos, scratch, replicas=None):

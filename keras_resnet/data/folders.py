@@ -26,7 +26,7 @@ Labelled = list[tuple[str, str]]  # (path, class name)
 
 def class_name(text: str) -> str:
     """One spelling per name: macOS decomposes accents, and a name on disk need not be UTF-8."""
-    return unicodedata.normalize("NFC", os.fsencode(text).decode(errors="backslashreplace"))
+    return unicodedata.normalize("NFC", text.encode(errors="surrogateescape").decode(errors="backslashreplace"))
 
 
 def _entries(folder: str | Path) -> list[os.DirEntry[str]]:

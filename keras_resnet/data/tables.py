@@ -58,6 +58,7 @@ def open_table(table: Path, held_out_only: bool) -> Data:
 
 def _loosely(label: str) -> str:
     """What is left of a label after the changes that typing and spreadsheets make."""
+    label = "".join(filter(str.isprintable, unicodedata.normalize("NFKC", label))).rstrip(".")
     whole, _, fraction = label.partition(".")
     is_whole_number = whole.isdecimal() and not fraction.strip("0")
     return str(int(whole)) if is_whole_number else label.casefold()

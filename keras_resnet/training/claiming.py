@@ -57,7 +57,8 @@ def _require_ours(run: RunFolder) -> None:
         return
     names = {path.name for path in run.path.glob("*") if not path.name.startswith(PARTIAL_PREFIX)}
     preparations = {path.name for path in (run.lock, run.cache, run.inventory, run.held_out)}
-    if foreign := sorted(names - HARMLESS - (preparations if run.lock.name in names else set())):
+    is_ours = run.lock.name in names or run.inventory.name in names
+    if foreign := sorted(names - HARMLESS - (preparations if is_ours else set())):
         raise InputError(f"{run.path} holds other work ({some(foreign, 3)}). Name a new or empty folder as --out.")
 
 

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import tensorflow as tf
 
 from keras_resnet import hardware
+from keras_resnet.console import log
 from keras_resnet.errors import InputError, RunStopped, require_choice, require_count
 from keras_resnet.models.overrides import POLICIES
 
@@ -108,6 +109,8 @@ def resolve_execution(
     worker, workers = _place_in_cluster() if strategy == "multi_worker" else (0, 1)
     if strategy == "multi_worker" and (replicas or 1) > 1:
         raise InputError("Each worker has one replica per GPU, or one on its CPU. Drop replicas.")
+    if workers > 1:
+        log.info("This is worker %d. Waiting for all %d workers in TF_CONFIG to start.", worker, workers)
     scope = _create_strategy(strategy, replicas)
 
     use_xla = xla == "on" or (xla == "auto" and gpus > 0)

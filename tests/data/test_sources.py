@@ -86,6 +86,7 @@ def test_tables_as_people_save_them(tmp_path, text):
     [
         (b"path,label\na.jpg,cat\nb.jpg,\n", "line 3 has no label"),
         (b"path,label\na.jpg,cat\nb.jpg,Cat\n", "'cat' on line 2 and 'Cat' on line 3"),
+        ("path,label\na.jpg,cat\nb.jpg,\uff43at\0.\n".encode(), "'cat' on line 2"),
         (b"path,label\na.jpg,1\nb.jpg,1.0\n", "'1' on line 2 and '1.0' on line 3"),
         (b"path,label\na.jpg,cat\na.jpg,dog\n", "lines 2 and 3 disagree"),
         (b"path,label\nc.jpg,cat\nd.jpg,dog\n", "line 2: c.jpg\n  line 3: d.jpg"),
