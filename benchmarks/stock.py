@@ -46,7 +46,7 @@ def fit_forever(tick, model, size, batch):
     images, labels = random_batch(size, batch)
     model.compile(keras.optimizers.SGD(1e-3, 0.9), "sparse_categorical_crossentropy")
     batches = tf.data.Dataset.from_tensors((np.float32(images), labels)).repeat()
-    pace = keras.callbacks.LambdaCallback(on_train_batch_end=lambda *_: tick(batch))
+    pace = keras.callbacks.LambdaCallback(on_train_batch_end=lambda _, logs: tick(batch))
     model.fit(batches, steps_per_epoch=10**7, verbose=0, callbacks=[pace])
 
 
