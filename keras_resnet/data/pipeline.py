@@ -14,6 +14,7 @@ from keras_resnet.data.streams import PARALLEL_READS, no_autograph, ready
 from keras_resnet.framing import Framing
 
 ORDER, DRAWS, LAYERS = range(3)  # Independent random streams.
+PARALLEL_BATCHES = 4  # Keras's augmentation layers hold many float copies of a batch.
 NEVER = 2**40
 
 
@@ -64,7 +65,7 @@ class Feed:
         epochs = tf.data.Dataset.range(first_step // steps_per_epoch, NEVER)
         plan = epochs.flat_map(no_autograph(epoch_rows)).map(no_autograph(with_draws))
         batches = self._load(images, plan, self.augment).enumerate(first_step)
-        return ready(batches.map(no_autograph(finish), PARALLEL_READS if layers.layers else None))
+        return ready(batches.map(no_autograph(finish), PARALLEL_BATCHES if layers.layers else None))
 
     def evaluation(self, images: Images) -> tf.data.Dataset:
         """Each image once. Filler, labelled UNLABELLED, makes all workers' batches equal."""

@@ -18,7 +18,7 @@ IMAGES, LABELS = noise(20, 8, 8, 8, 3), np.int32(noise(20, 8) % 7)
 NO_VOTES = tf.zeros(2)
 
 
-def make_learner(replicas=None, precision="float32", xla="off", accumulate=1, sync_bn=False, **options):
+def make_learner(replicas=None, precision="float32", xla="off", accumulate=1, sync_bn=False, recipe=PAPER, **options):
     execution = resolve_execution("auto", replicas, precision, xla, accumulate, sync_bn)
     with execution.strategy.scope():
         keras.utils.set_random_seed(0)
@@ -26,7 +26,7 @@ def make_learner(replicas=None, precision="float32", xla="off", accumulate=1, sy
         for layer in model.layers:
             if isinstance(layer, keras.layers.BatchNormalization):
                 layer.synchronized = execution.sync_bn
-        return Learner(model, PAPER, execution, np.ones(7))
+        return Learner(model, recipe, execution, np.ones(7))
 
 
 def advance(learner, steps=10):
@@ -54,6 +54,19 @@ def test_twenty_steps_equal_the_papers_update_in_numpy():
             twin.trainable_weights[i].assign(weights[i])
     # Leaving out the decay would move a weight of size 1 by 1e-3.
     assert largest_difference([weight.numpy() for weight in learner.weights], weights) < 2e-5
+
+
+def test_adam_moves_a_kernel_by_a_share_of_its_size_and_blending_takes_some_back():
+    learner = make_learner(recipe=dataclasses.replace(PAPER, optimizer="adam", keep_start=0.25))
+    kernel, head = (learner.model.get_layer(name).kernel for name in ("conv1_conv", "predictions"))
+    start = kernel.numpy()
+    advance(learner, 1)
+    # Adam's first step is the rate, whatever the gradient's size.
+    moved, trained_head = kernel.numpy() - start, head.numpy()
+    np.testing.assert_allclose(np.abs(moved), 0.1 * np.sqrt(np.mean(start**2)), rtol=0.02)
+    learner.blend_with_start()
+    np.testing.assert_allclose(kernel.numpy() - start, 0.75 * moved, atol=1e-6)
+    np.testing.assert_array_equal(head, trained_head)
 
 
 def test_the_papers_schedules():

@@ -223,6 +223,12 @@ def test_going_on_from_a_run_with_other_classes(run, tmp_path):
     assert model.get_layer("conv1_conv").trainable  # The recipe froze it only while it trained.
 
 
+def test_fine_tuning_at_a_smaller_size_ends_at_the_full_size(run, tmp_path):
+    options = {"weights": run, "recipe": "finetune", "image_size": 140, "batch_size": 8, "epochs": 2}
+    assert train(tinted_arrays(30), out=tmp_path, **options)["top1"] == 1
+    assert keras.saving.load_model(tmp_path / "model.keras").input_shape == (None, 140, 140, 3)
+
+
 def test_the_users_own_model_is_trained(tmp_path):
     images, labels = tinted_arrays(60)
     body = tiny_model(stem="cifar", stages=(1, 1), include_top=False, pooling="avg", input_shape=(8, 8, 3))
