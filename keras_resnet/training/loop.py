@@ -62,10 +62,13 @@ class Loop:
                 "run with a lower --learning_rate."
             ) from error
         self.learner.blend_with_start()
-        as_at_test_time = dataclasses.replace(self.feed, framing=framing, augment="none", layer=None).training(
-            self.train
-        )
-        self.monitor.recompute_statistics(iter(as_at_test_time), min(STATISTICS_BATCHES, self.steps_per_epoch))
+        # The weights expect the statistics of augmented pictures: plain ones cost CIFAR-10 four points.
+        # Only after a change of size do those no longer apply.
+        feed = self.feed
+        if feed.framing != framing:
+            feed = dataclasses.replace(feed, framing=framing, augment="none", layer=None)
+        batches = iter(feed.training(self.train, self.total_steps))
+        self.monitor.recompute_statistics(batches, min(STATISTICS_BATCHES, self.total_steps, self.steps_per_epoch))
 
     def _take_steps(self, batches: Iterator[tuple[tf.Tensor, tf.Tensor]], signals: list[int]) -> None:
         progress, batch_size = self.progress, self.feed.batch_size

@@ -76,6 +76,17 @@ def test_the_folder(run, photos):
     assert model.class_names == ["<b>red", "=green", "blué"]
 
 
+def test_final_statistics_are_those_of_augmented_pictures(run, photos):
+    model = keras.saving.load_model(run / "model.keras")
+    plain = np.float32([keras.utils.load_img(path) for path in photos.rglob("*.png")])
+    padded = np.pad(plain, [(0, 0), (4, 4), (4, 4), (0, 0)])
+    shifted = np.concatenate([padded[:, y : y + 16, x : x + 16] for y in range(9) for x in range(9)])
+    first = keras.Model(model.input, model.get_layer("conv1_conv").output)
+    stored = model.get_layer("conv1_bn").moving_mean.numpy()
+    to_shifted, to_plain = (np.abs(outputs(first, x).mean(axis=(0, 1, 2)) - stored).mean() for x in (shifted, plain))
+    assert to_shifted < to_plain / 3
+
+
 def test_a_finished_run_is_left_alone(run, run_arguments):
     before = snapshot(run)
     assert train(out=run, **run_arguments) == {**read_json(run / "result.json"), "out": str(run)}
