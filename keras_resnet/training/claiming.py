@@ -9,6 +9,7 @@ from pathlib import Path
 
 import filelock
 
+from keras_resnet.data.inventory import Inventory
 from keras_resnet.errors import InputError, local_path, some
 from keras_resnet.files import PARTIAL_PREFIX
 from keras_resnet.runs import Location, RunFolder
@@ -57,7 +58,7 @@ def _require_ours(run: RunFolder) -> None:
         return
     names = {path.name for path in run.path.glob("*") if not path.name.startswith(PARTIAL_PREFIX)}
     preparations = {path.name for path in (run.lock, run.cache, run.inventory, run.held_out)}
-    is_ours = run.lock.name in names or run.inventory.name in names
+    is_ours = run.lock.name in names or bool(Inventory.load(run.inventory).names)
     if foreign := sorted(names - HARMLESS - (preparations if is_ours else set())):
         raise InputError(f"{run.path} holds other work ({some(foreign, 3)}). Name a new or empty folder as --out.")
 

@@ -193,7 +193,7 @@ def test_bad_input_leaves_nothing_behind(run_arguments, tmp_path, monkeypatch, c
     assert not list(tmp_path.glob("*/*"))
 
 
-@pytest.mark.parametrize("name", ["thesis.txt", "config.json", "cache/a", "model.keras"])
+@pytest.mark.parametrize("name", ["thesis.txt", "config.json", "cache/a", "model.keras", "inventory.npz"])
 def test_a_folder_with_other_work_is_refused(run_arguments, tmp_path, name):
     (tmp_path / name).parent.mkdir(exist_ok=True)
     (tmp_path / name).write_text("{}")
