@@ -138,7 +138,7 @@ def _gradient_norms(model: keras.Model, sample: Pixels) -> Rows:
     """Of each kernel, in training mode, averaged over batches."""
     convolutions = inspection.layers_of(model, keras.layers.Conv2D)
     kernels = [layer.kernel.value for layer in convolutions]
-    from_logits = inspection.output_activation(model) != "softmax"
+    from_logits = inspection.puts_out_logits(model)
     norms = []
     for images, labels in _batches(sample):
         with tf.GradientTape() as tape, keras.StatelessScope():  # The scope discards BN's updates.

@@ -72,3 +72,7 @@ def output_activation(model: keras.Model) -> str:
         if name != "linear" or isinstance(layer, keras.layers.Dense):
             return name
     return "linear"
+
+
+def puts_out_logits(model: keras.Model) -> bool:
+    return output_activation(model) != "softmax"

@@ -37,7 +37,7 @@ class Learner:
     def __init__(self, model: keras.Model, recipe: Recipe, execution: Execution, class_weights: np.ndarray) -> None:
         self.model, self.recipe, self.execution = model, recipe, execution
         self.class_weights = class_weights.astype(np.float32)
-        self.from_logits = inspection.output_activation(model) != "softmax"
+        self.from_logits = inspection.puts_out_logits(model)
         self.weights = [weight.value for weight in model.trainable_weights]
         self.optimizer = OPTIMIZERS[recipe.optimizer](self.weights, recipe)
         self.loss_scale = tf.Variable(FIRST_LOSS_SCALE, trainable=False)
