@@ -1,4 +1,4 @@
-"""Which precision this machine computes fastest in."""
+"""What this machine computes fastest."""
 
 import os
 from pathlib import Path
@@ -13,7 +13,15 @@ def cpu_has_bfloat16() -> bool:
     capped_at = os.environ.get("ONEDNN_MAX_CPU_ISA", "DEFAULT").upper()
     allowed = any(word in capped_at for word in ("DEFAULT", "ALL", "BF16", "FP16", "AMX", "AVX10"))
     enabled = os.environ.get("TF_ENABLE_ONEDNN_OPTS", "1").lower() not in ("0", "false")
-    return allowed and enabled and CPU_INFO.exists() and "avx512_bf16" in CPU_INFO.read_text()
+    return allowed and enabled and _cpu_has("avx512_bf16")
+
+
+def cpu_has_amx() -> bool:
+    return _cpu_has("amx_bf16")
+
+
+def _cpu_has(flag: str) -> bool:
+    return CPU_INFO.exists() and flag in CPU_INFO.read_text()
 
 
 def gpu_precision() -> str:

@@ -67,7 +67,13 @@ class ImageNormalization(_Annotated):
 
     def call(self, images: Any) -> Any:
         images = keras.ops.cast(images, self.variable_dtype)
-        return keras.ops.cast((images - self.mean) * (1 / self.std), self.compute_dtype)
+        if images.shape[-1] != self.channels:
+            images = keras.ops.tile(images, (1, 1, 1, self.channels))
+        # Broadcasting along whole rows is several times faster than along three channels.
+        shape = keras.ops.shape(images)
+        mean, scale = (keras.ops.tile(values, [shape[2]]) for values in (self.mean, 1 / self.std))
+        rows = (keras.ops.reshape(images, (-1, shape[2] * self.channels)) - mean) * scale
+        return keras.ops.reshape(keras.ops.cast(rows, self.compute_dtype), shape)
 
     def compute_output_shape(self, input_shape: tuple[Any, ...]) -> tuple[Any, ...]:
         return (*input_shape[:-1], self.channels)

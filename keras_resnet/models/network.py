@@ -16,6 +16,7 @@ from keras_resnet.models.architecture import (
     Shortcut,
 )
 from keras_resnet.models.batch_norm import FusedBatchNormalization
+from keras_resnet.models.convolution import Conv2D
 from keras_resnet.models.layers import PaddedIdentity
 
 # Keras's defaults (0.99 and 1e-3) leave a short run with statistics that fail in inference mode.
@@ -156,7 +157,7 @@ class Network:
         if stride > 1 and size > 1:
             x = layers.ZeroPadding2D(size // 2, data_format=LAYOUT, name=f"{name}_pad")(x)
         he: Any = keras.initializers.VarianceScaling(2.0, "fan_in", "untruncated_normal")
-        return layers.Conv2D(
+        return Conv2D(
             filters,
             size,
             strides=stride,

@@ -14,6 +14,7 @@ import tensorflow as tf
 from keras import layers
 
 from keras_resnet.models.batch_norm import FusedBatchNormalization
+from keras_resnet.models.convolution import is_plain_convolution
 
 NORMS = (layers.BatchNormalization, FusedBatchNormalization)
 POINTWISE = (*NORMS, layers.ReLU, layers.Identity, layers.Add)
@@ -41,7 +42,7 @@ def run_folded(model: keras.Model, inputs: list[tf.Tensor], seen: dict[int, tf.T
         arguments = {id(tensor): values[id(tensor)] for tensor in node.input_tensors}
         first = id(node.input_tensors[0])
         seen[id(layer)] = arguments[first]
-        if _is_convolution(layer):
+        if is_plain_convolution(layer):
             norm, *others = readers[output]
             if others or norm is None or not _is_norm(norm.operation):
                 norm = None
@@ -66,13 +67,13 @@ def _needed_at_even_pixels(nodes: list[Node], readers: dict[int, list[Node]]) ->
         if node is None:
             return False
         layer, is_halved = node.operation, id(node.outputs[0]) in halved
-        if _is_convolution(layer):
+        if is_plain_convolution(layer):
             return layer.kernel_size == (1, 1) and (layer.strides == (2, 2) or is_halved)
         return is_halved
 
     for node in reversed(nodes):
         layer, output = node.operation, id(node.outputs[0])
-        if _is_convolution(layer):
+        if is_plain_convolution(layer):
             centred = layer.kernel_size == (1, 1) or (layer.kernel_size == (3, 3) and layer.padding == "same")
             can_halve = centred and layer.strides == (1, 1)
         else:
@@ -84,16 +85,6 @@ def _needed_at_even_pixels(nodes: list[Node], readers: dict[int, list[Node]]) ->
 
 def _same_shapes(node: Node) -> bool:
     return all(tensor.shape == node.outputs[0].shape for tensor in node.input_tensors)
-
-
-def _is_convolution(layer: Any) -> bool:
-    return (
-        type(layer) is layers.Conv2D
-        and layer.activation is keras.activations.linear
-        and layer.data_format == "channels_last"
-        and layer.dilation_rate == (1, 1)
-        and layer.groups == 1
-    )
 
 
 def _is_norm(layer: Any) -> bool:

@@ -36,7 +36,7 @@ def test_models_take_the_fused_kernel():
     assert isinstance(model.get_layer("conv1_bn"), keras.layers.BatchNormalization)
     traced = tf.function(lambda x: model(x, training=True)).get_concrete_function(tf.TensorSpec([2, 32, 32, 3]))
     kinds = [op.type for op in traced.graph.get_operations()]
-    assert kinds.count("FusedBatchNormV3") == kinds.count("Conv2D") > 0
+    assert kinds.count("FusedBatchNormV3") == sum(layer.name.endswith("_bn") for layer in model.layers) > 0
 
 
 def test_frozen_survives_saving_and_unfreezing(tmp_path):
