@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from keras_resnet.analysis.evaluation import evaluate
     from keras_resnet.analysis.prediction import predict
     from keras_resnet.serving.export import export
+    from keras_resnet.studies.reproduce import reproduce
     from keras_resnet.training.recipes import RECIPES, Recipe
     from keras_resnet.training.train import train
 
@@ -50,6 +51,7 @@ __all__ = [
     "feature_pyramid",
     "predict",
     "preprocess_input",
+    "reproduce",
     "train",
 ]
 
@@ -61,6 +63,7 @@ _ON_DEMAND = {
     "evaluate": "analysis.evaluation",
     "export": "serving.export",
     "predict": "analysis.prediction",
+    "reproduce": "studies.reproduce",
     "train": "training.train",
 }
 

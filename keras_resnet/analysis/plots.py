@@ -9,6 +9,7 @@ import numpy as np
 
 WIDTH, HEIGHT = 380, 280
 LEFT, RIGHT, TOP, BOTTOM = 56, 364, 48, 236
+LEGEND_LETTERS = 42  # As many as fit at full size.
 COLOURS = ("#1f6fc4", "#e07b1a", "#2a9457", "#c43b4e", "#7b54b8", "#6b7280")
 
 
@@ -32,14 +33,24 @@ def draw(panels: Sequence[Panel], columns: int = 3) -> str:
     )
 
 
-def round_ticks(values: np.ndarray, whole: bool = False) -> np.ndarray:
+def round_ticks(values: np.ndarray) -> np.ndarray:
     """A few round numbers, from at most the lowest value to at least the highest."""
     low, high = (values.min(), values.max()) if len(values) else (0, 1)
     rough = ((high - low) or abs(high) or 1) / 5
     unit = 10.0 ** math.floor(math.log10(rough))
-    step = max(next(unit * factor for factor in (1, 2, 5, 10) if unit * factor >= rough), float(whole))
+    step = next(unit * factor for factor in (1, 2, 5, 10) if unit * factor >= rough)
     first = math.floor(low / step + 1e-9)
     return step * np.arange(first, max(math.ceil(high / step - 1e-9), first + 1) + 1)
+
+
+def log_ticks(exponents: np.ndarray) -> np.ndarray:
+    """The same for logarithms: of powers of ten or, over a short range, of 1, 2 and 5 times those."""
+    if not len(exponents) or np.ptp(exponents) > 2.5:
+        return round_ticks(exponents)
+    decades = np.arange(math.floor(exponents.min()), math.floor(exponents.max()) + 2)
+    ticks = np.add.outer(decades, np.log10([1, 2, 5])).ravel()
+    first = np.searchsorted(ticks, exponents.min(), "right") - 1
+    return ticks[first : max(np.searchsorted(ticks, exponents.max()), first + 1) + 1]
 
 
 def _text(x: float, y: float, content: str, anchor: str = "middle", style: str = 'fill="#444"') -> str:
@@ -53,7 +64,7 @@ def _chart(panel: Panel) -> str:
             points = np.column_stack([x, np.log10(y) if panel.log_y else y])
         lines[label] = points[np.isfinite(points).all(axis=1)]
     everything = np.concatenate(list(lines.values()))
-    x_ticks, y_ticks = round_ticks(everything[:, 0]), round_ticks(everything[:, 1], whole=panel.log_y)
+    x_ticks, y_ticks = round_ticks(everything[:, 0]), (log_ticks if panel.log_y else round_ticks)(everything[:, 1])
 
     def across(values: np.ndarray) -> np.ndarray:
         return np.interp(values, x_ticks[[0, -1]], [LEFT, RIGHT])
@@ -67,6 +78,7 @@ def _chart(panel: Panel) -> str:
     for tick, at in zip(y_ticks, down(y_ticks), strict=True):
         parts.append(f'<path d="M{LEFT} {at:.1f}H{RIGHT}" stroke="#e2e5ea"/>')
         parts.append(_text(LEFT - 6, at + 4, f"{10**tick if panel.log_y else tick:.4g}", "end"))
+    legend = ""
     for number, (label, points) in enumerate(lines.items()):
         colour = COLOURS[number % len(COLOURS)]
         places = np.column_stack([across(points[:, 0]), down(points[:, 1])]).round(1)
@@ -75,6 +87,8 @@ def _chart(panel: Panel) -> str:
         if len(places) < 30:
             parts += (f'<circle cx="{x}" cy="{y}" r="2.4" fill="{colour}"/>' for x, y in places)
         if len(lines) > 1:
-            at = LEFT + number * (RIGHT - LEFT) / max(4, len(lines))
-            parts.append(_text(at, 37, label, "start", f'fill="{colour}" font-weight="bold"'))
+            legend += f'<tspan fill="{colour}" dx="{8 * bool(number)}">{escape(label)}</tspan>'
+    if legend:
+        size = min(11, LEGEND_LETTERS * 11 / sum(len(label) + 1 for label in lines))
+        parts.append(f'<text x="{LEFT}" y="37" font-size="{size:.1f}" font-weight="bold">{legend}</text>')
     return "".join(parts)

@@ -51,6 +51,8 @@ FLAGS: dict[str, tuple[Callable[..., Any], str]] = {
     "top": (WHOLE, "How many classes to show for each image."),
     "class_names": (LIST, "The classes' names, in label order."),
     "examples": (WHOLE, "How many images to analyse."),
+    "seeds": (WHOLE, "Runs of each network. Without it, three for shortcuts and otherwise one."),
+    "networks": (LIST, "Some of the study's networks, such as A,B,preactivation or ResNet-20,ResNet-110."),
 }
 
 
@@ -59,7 +61,7 @@ def define_flags(function: Callable[..., Any], formats: tuple[str, ...]) -> flag
     values = flags.FlagValues()
     values.set_gnu_getopt()
     for name, parameter in inspect.signature(function).parameters.items():
-        if name != "files":
+        if name not in ("files", "study"):  # These are plain words on the command line.
             define, text = FLAGS[name]
             define(name, parameter.default, text, flag_values=values)
     if formats:

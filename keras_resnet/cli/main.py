@@ -13,21 +13,23 @@ from keras_resnet.cli.flags import define_flags, describe_flags, parse_flags
 from keras_resnet.errors import InputError, RunStopped
 
 BAD_INPUT = 2
+FILES, STUDY = " FILE_OR_FOLDER...", " degradation|shortcuts|depth|costs"
 
 
 class Command(NamedTuple):
     summary: str
     show: Callable[[Any, Any], None]
     formats: tuple[str, ...] = ()
-    takes_files: bool = False
+    words: str = ""  # What it takes besides flags.
 
 
 COMMANDS = {
     "train": Command("Train, evaluate and export a classifier.", printing.print_training),
     "evaluate": Command("Measure a model on labelled images.", printing.print_evaluation, ("table", "json")),
-    "predict": Command("Classify files and folders.", printing.print_predictions, ("table", "csv", "jsonl"), True),
+    "predict": Command("Classify files and folders.", printing.print_predictions, ("table", "csv", "jsonl"), FILES),
     "export": Command("Write the next version of a SavedModel for TF Serving.", printing.print_export),
     "analyze": Command("Look inside a trained network.", printing.print_analysis, ("table", "json")),
+    "reproduce": Command("Repeat one of the paper's experiments.", printing.print_study, words=STUDY),
 }
 USAGE = "usage: keras-resnet COMMAND [--help] [flags]\n\n" + "\n".join(
     f"  {name:<9} {command.summary}" for name, command in COMMANDS.items()
@@ -66,13 +68,14 @@ def _run(words: list[str]) -> None:
     command, function = COMMANDS[name], getattr(keras_resnet, name)
     flags = define_flags(function, command.formats)
     if {"--help", "-h"} & set(words):
-        files = " FILE_OR_FOLDER..." * command.takes_files
-        print(f"usage: keras-resnet {name} [flags]{files}\n\n{command.summary}\n\n{describe_flags(flags)}")
+        print(f"usage: keras-resnet {name} [flags]{command.words}\n\n{command.summary}\n\n{describe_flags(flags)}")
         return
     arguments, rest = parse_flags(flags, words)
     output_format = arguments.pop("format", None)
-    if command.takes_files:
+    if command.words == FILES:
         arguments["files"] = rest
+    elif command.words == STUDY:
+        arguments["study"] = " ".join(rest)
     elif rest:
         raise InputError(f"{name} takes only flags, such as --data={rest[0]}; got {rest[0]!r}.")
     command.show(function(**arguments), output_format)

@@ -38,6 +38,12 @@ def print_training(result: dict[str, Any], _: None) -> None:
     print(f"Report:     {run.report}\nSavedModel: {run.export / '1'}")
 
 
+def print_study(result: dict[str, Any], _: None) -> None:
+    print(result["table"], end="")
+    if result["out"]:
+        print(f"\nFigures and history: {result['out']}")
+
+
 def print_export(version: Path, _: None) -> None:
     print(version)
 

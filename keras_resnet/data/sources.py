@@ -19,6 +19,8 @@ def open_data(data: Any, *, held_out_only: bool = False, cache: Path | None = No
     With `held_out_only`, a training split that has a held-out one beside it may be left unlisted.
     `cache` is a folder for an index that is slow to make.
     """
+    if isinstance(data, Data):
+        return data
     if data is None or (isinstance(data, str) and data == arrays.SAMPLE):
         return arrays.open_sample()
     if not isinstance(data, str | os.PathLike):

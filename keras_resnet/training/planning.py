@@ -88,7 +88,7 @@ def make_plan(request: Request, data: Data) -> Plan:
     if framing is None:
         small_stem = subject.architecture is not None and subject.architecture.stem == "cifar"
         if small_stem:
-            framing = Framing(side if side <= SMALL_SIDE else CIFAR_SIDE)
+            framing = Framing(small_stem_side(side))
         else:
             framing = Framing(side if side <= NATIVE_SIDE else Framing.size)
     if not subject.pretrained:  # Test views should be as tight as the training views.
@@ -103,6 +103,10 @@ def make_plan(request: Request, data: Data) -> Plan:
                 f"model takes {framing.shape}. Build it for that size, or with (None, None, channels)."
             )
     return Plan(subject, recipe, dataclasses.replace(framing, size=request.image_size or framing.size), channels)
+
+
+def small_stem_side(typical: int) -> int:
+    return typical if typical <= SMALL_SIDE else CIFAR_SIDE
 
 
 def _subject(request: Request, data: Data, side: int) -> Subject:

@@ -1,0 +1,1 @@
+"""The paper's experiments, as sets of runs with one table and one figure."""
