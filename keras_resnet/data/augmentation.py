@@ -1,9 +1,7 @@
 """Training-time augmentation, as plain functions of uniform draws, so that it can be replayed."""
 
 from collections.abc import Callable
-from typing import Any
 
-import keras
 import numpy as np
 import tensorflow as tf
 
@@ -89,37 +87,3 @@ def shift_and_flip(name: str, pictures: tf.Tensor, draws: tf.Tensor) -> tf.Tenso
     rows = offsets[:, :1] + forward
     columns = offsets[:, 1:] + tf.where(draws[:, FLIP : FLIP + 1] < 0.5, forward[::-1], forward)
     return tf.gather(tf.gather(padded, rows, axis=1, batch_dims=1), columns, axis=2, batch_dims=1)
-
-
-class LayerAugmentation:
-    """Keras layers applied to a batch, with their random state set from the step's seed."""
-
-    def __init__(self, name: str, layer: Callable[..., Any] | None, classes: int) -> None:
-        self.classes = classes
-        self.layers = [] if layer is None else [layer]
-        self.mixers = []
-        if name == "modern":
-            self.layers.append(keras.layers.RandAugment(value_range=(0, 255), dtype="float32"))
-            self.mixers = [keras.layers.MixUp(0.2, dtype="float32"), keras.layers.CutMix(dtype="float32")]
-
-    def __call__(self, pictures: tf.Tensor, labels: tf.Tensor, seed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """Labels come back as class numbers or, once images have been mixed, as distributions."""
-        if not self.layers:
-            return pictures, labels
-        states = [
-            variable
-            for layer in (*self.layers, *self.mixers)
-            for variable in getattr(layer, "variables", ())
-            if variable.name == "seed_generator_state"
-        ]
-        seeds = tf.random.stateless_uniform([len(states) + 1, 2], seed, 0, 2**30, tf.int64)
-        shape, pictures = pictures.shape, tf.cast(pictures, tf.float32)
-        with keras.StatelessScope([(state, tf.cast(seeds[i], state.dtype)) for i, state in enumerate(states)]):
-            for layer in self.layers:
-                pictures = layer(pictures, training=True) if isinstance(layer, keras.Layer) else layer(pictures)
-            if self.mixers:
-                batch = {"images": pictures, "labels": tf.one_hot(labels, self.classes)}
-                mixed = [mixer(dict(batch), training=True) for mixer in self.mixers]
-                use_first = tf.equal(seeds[-1, 0] % 2, 0)
-                pictures, labels = (tf.where(use_first, mixed[0][key], mixed[1][key]) for key in batch)
-        return tf.ensure_shape(tf.cast(pictures, tf.float32), shape), labels

@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from keras_resnet.data import augmentation, decoding, views
 from keras_resnet.data.images import UNLABELLED, Images, Pixels
+from keras_resnet.data.layer_augmentation import LayerAugmentation
 from keras_resnet.data.reading import is_framed
 from keras_resnet.data.streams import PARALLEL_READS, no_autograph, ready
 from keras_resnet.framing import Framing
@@ -54,7 +55,7 @@ class Feed:
             draws = tf.random.stateless_uniform(shape, self._seed(DRAWS, step))[self.worker]
             return tf.ensure_shape(rows, shape[1:2]), draws
 
-        layers = augmentation.LayerAugmentation(self.augment, self.layer, self.classes)
+        layers = LayerAugmentation(self.augment, self.layer, self.classes)
 
         def finish(step: tf.Tensor, batch: tuple[tf.Tensor, ...]) -> tuple[tf.Tensor, tf.Tensor]:
             pictures, rows, draws = batch
