@@ -32,7 +32,8 @@ py_test(
     srcs = glob(["tests/**/*.py"]),
     data = ["pyproject.toml"] + glob([
         "docs/*.md",
-        "examples/*.py",
+        "examples/*",
+        "tests/stored/**",
     ]),
     main = "tests/__main__.py",
     deps = [":keras_resnet_lib"],

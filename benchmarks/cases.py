@@ -72,6 +72,7 @@ MAIN = {
             "Keras folder loader": ("stock.input_pipeline", INPUT),
             "keras_resnet": ("ours.input_pipeline", INPUT),
             "torch DataLoader": ("peers.input_pipeline", INPUT),
+            "keras_resnet, modern": ("ours.input_pipeline", {**INPUT, "augment": "modern"}),
         },
         settle=0.7,
     ),

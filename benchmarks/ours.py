@@ -105,9 +105,9 @@ def evaluate(tick, batch, photos):
         keras_resnet.evaluate(model=model, data=photos)
 
 
-def input_pipeline(tick, batch, photos):
+def input_pipeline(tick, batch, photos, augment="resized-crop"):
     data = open_data(photos)
-    for _ in Feed(Framing(224), 3, len(data.class_names), batch, "resized-crop").training(data.train):
+    for _ in Feed(Framing(224), 3, len(data.class_names), batch, augment).training(data.train):
         tick(batch)
 
 

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from keras_resnet.training.recipes import RECIPES, Recipe
     from keras_resnet.training.train import train
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "RECIPES",

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from keras_resnet.errors import InputError, require_choice
+from keras_resnet.errors import InputError, require_choice, some
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,7 +31,10 @@ class Study:
             for name in networks:
                 require_choice("networks", name, known)
             return {name: known[name] for name in networks}
-        for name in networks:  # Each becomes a folder, a CSV cell and a Markdown cell.
+        for name, options in networks.items():
+            if fixed := sorted({"data", "out", "seed"} & set(options)):
+                raise InputError(f"The network {name!r} cannot set {some(fixed)}, which the study decides.")
+            # The name becomes a folder, a CSV cell and a Markdown cell.
             if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,39}", name):
                 raise InputError(f"A network's name needs up to 40 letters, digits, - and _; got {name!r}.")
         if len({name.lower() for name in networks}) < len(networks):

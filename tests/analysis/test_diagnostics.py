@@ -7,7 +7,7 @@ import pytest
 
 from keras_resnet import InputError, analyze
 from keras_resnet.analysis.diagnostics import effective_rank
-from keras_resnet.analysis.plots import round_ticks
+from keras_resnet.analysis.plots import log_ticks, round_ticks
 from tests.helpers import largest_difference, noise, outputs, randomize, tiny_model
 
 
@@ -56,3 +56,12 @@ def test_ticks_are_few_and_cover_any_range():
         values = rng.normal(size=rng.integers(1, 4)) * 10.0 ** rng.integers(-8, 9)
         ticks = round_ticks(values)
         assert 2 <= len(ticks) <= 8 and ticks[0] <= values.min() and values.max() <= ticks[-1]
+
+
+def test_logarithmic_ticks_are_few_and_cover_any_range():
+    assert 10 ** log_ticks(np.log10([8, 62])) == pytest.approx([5, 10, 20, 50, 100])
+    rng = np.random.default_rng(0)
+    for _ in range(200):
+        exponents = rng.normal(0, 3, rng.integers(1, 4)).round(rng.integers(3))
+        ticks = log_ticks(exponents)
+        assert 2 <= len(ticks) <= 10 and ticks[0] <= exponents.min() and exponents.max() <= ticks[-1]
