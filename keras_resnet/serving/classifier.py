@@ -1,6 +1,7 @@
 """A Keras model as a classifier of pictures: what evaluation, prediction and the export all run."""
 
 import dataclasses
+import math
 from collections.abc import Sequence
 
 import keras
@@ -14,6 +15,8 @@ from keras_resnet.serving.folding import run_folded
 PRECISIONS = ("float32", "bfloat16")
 MAX_IMAGE_SIZE = 4096
 TOP = 5
+PART_PIXELS = 4 * 224**2
+PARALLEL_PARTS = 8
 
 
 class FoldedClassifier:
@@ -50,8 +53,28 @@ class FoldedClassifier:
         self.input_spec = tf.TensorSpec([None, *self.framing.shape, self.channels], tf.uint8, "images")
         any_size = tf.TensorSpec([None, None, None, self.channels], tf.uint8)
         # Each gives (probabilities, features).
-        self.forward = tf.function(self._forward, input_signature=[self.input_spec], autograph=False)
+        self.forward = tf.function(self._forward_in_parts, input_signature=[self.input_spec], autograph=False)
         self.forward_any_size = tf.function(self._forward, input_signature=[any_size], autograph=False)
+
+    def _forward_in_parts(self, images: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        """On a CPU, parts of a batch fit its caches, and one runs while another waits for its last thread."""
+        if tf.config.get_visible_devices("GPU"):
+            return self._forward(images)
+        size = max(1, PART_PIXELS // math.prod(self.framing.shape))
+        parts = (tf.shape(images)[0] + size - 1) // size
+        shapes: list[tf.TensorShape] = []  # Of one image's answers.
+
+        def run(part: tf.Tensor, columns: list[tf.TensorArray]) -> tuple[tf.Tensor, list[tf.TensorArray]]:
+            answers = self._forward(images[part * size : (part + 1) * size])
+            shapes[:] = (answer.shape[1:] for answer in answers)
+            return part + 1, [column.write(part, answer) for column, answer in zip(columns, answers, strict=True)]
+
+        blank = [tf.TensorArray(tf.float32, parts + 1, infer_shape=False) for _ in range(2)]
+        _, columns = tf.while_loop(lambda part, _: part < parts, run, (0, blank), parallel_iterations=PARALLEL_PARTS)
+        return tuple(  # A last part of no images gives an empty batch its shape.
+            tf.ensure_shape(column.write(parts, tf.zeros([0, *shape])).concat(), [None, *shape])
+            for column, shape in zip(columns, shapes, strict=True)
+        )
 
     def _forward(self, images: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         seen: dict[int, tf.Tensor] = {}

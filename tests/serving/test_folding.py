@@ -1,13 +1,15 @@
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 
 from keras_resnet.serving.classifier import FoldedClassifier
 from tests.helpers import noise, outputs, randomize, tiny_model
 
 
 def operations(classifier, kind):
-    return [op for op in classifier.forward.get_concrete_function().graph.get_operations() if op.type == kind]
+    graph = tf.function(classifier._forward, autograph=False).get_concrete_function(classifier.input_spec).graph
+    return [op for op in graph.get_operations() if op.type == kind]
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -25,6 +27,18 @@ def test_any_resnet_folds_to_the_same_function(seed):
     classifier, images = FoldedClassifier(randomize(model, seed)), noise(3, *shape)
     np.testing.assert_allclose(classifier.forward(images)[0], outputs(model, images), atol=2e-5)
     assert not operations(classifier, "FusedBatchNormV3") + operations(classifier, "ReadVariableOp")
+
+
+def test_a_batch_of_any_length_is_answered_whole_and_in_order():
+    model = randomize(tiny_model(input_shape=(224, 224, 3)))  # Four such pictures make a part.
+    classifier, images = (
+        FoldedClassifier(model),
+        noise(41, 224, 224, 3) // np.uint8(np.arange(1, 42))[:, None, None, None],
+    )
+    expected = classifier.unfolded(images)
+    for count in (0, 1, 4, 5, 41):
+        for got, wanted in zip(classifier.forward(images[:count]), expected, strict=True):
+            np.testing.assert_allclose(got, wanted[:count], atol=2e-5, strict=True)
 
 
 def test_a_v1_stage_ends_at_half_resolution():
