@@ -1,5 +1,6 @@
 """What this machine computes fastest."""
 
+import functools
 import os
 from pathlib import Path
 
@@ -21,7 +22,12 @@ def cpu_has_amx() -> bool:
 
 
 def _cpu_has(flag: str) -> bool:
-    return CPU_INFO.exists() and flag in CPU_INFO.read_text()
+    return flag in _words_in(CPU_INFO)
+
+
+@functools.cache
+def _words_in(path: Path) -> frozenset[str]:
+    return frozenset(path.read_text().split() if path.exists() else ())
 
 
 def gpu_precision() -> str:

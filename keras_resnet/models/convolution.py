@@ -8,7 +8,7 @@ import keras
 # Keras's weight files key layers by class name, so with this one they suit stock layers too.
 @keras.saving.register_keras_serializable("keras_resnet")
 class Conv2D(keras.layers.Conv2D):
-    """The stock layer's function and gradients. At inference, and on GPUs, it is the stock layer."""
+    """The stock layer's function and gradients. At inference, and on other hardware, it is the stock layer."""
 
     def call(self, inputs: Any, training: bool | None = None) -> Any:
         if training and keras.backend.backend() == "tensorflow" and is_plain_convolution(self) and not self.use_bias:

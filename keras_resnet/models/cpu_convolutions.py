@@ -18,7 +18,8 @@ def choose_convolution(
     x: tf.Tensor, kernel_shape: Sequence[int], strides: tuple[int, int], padding: str
 ) -> Operation | None:
     """A function of the input and the kernel, where one has been measured to beat the stock op."""
-    if tf.config.get_visible_devices("GPU"):
+    # With AVX2 alone the rewrites lose, and with AMX oneDNN has another kernel for the filter gradient.
+    if tf.config.get_visible_devices("GPU") or not hardware.cpu_has_bfloat16() or hardware.cpu_has_amx():
         return None
     if tuple(kernel_shape[:2]) == (1, 1):
         return functools.partial(pointwise, strides=strides)
@@ -30,8 +31,6 @@ def choose_convolution(
         and width <= WIDEST_MAP
         and channels >= LEAST_CHANNELS
         and (batch is None or batch >= LEAST_BATCH)
-        and hardware.cpu_has_bfloat16()
-        and not hardware.cpu_has_amx()  # There, oneDNN has another kernel for the filter gradient.
     ):
         return centred_3x3
     return None

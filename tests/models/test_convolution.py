@@ -1,3 +1,5 @@
+import functools
+
 import keras
 import numpy as np
 import pytest
@@ -7,6 +9,13 @@ from keras_resnet import hardware
 from keras_resnet.models import cpu_convolutions
 from keras_resnet.models.convolution import Conv2D
 from tests.helpers import largest_difference, noise, outputs, randomize, tiny_model
+
+
+@pytest.fixture
+def rewriting(monkeypatch):
+    """Take the rewrites whatever this CPU is."""
+    monkeypatch.setattr(hardware, "cpu_has_bfloat16", lambda: True)
+    monkeypatch.setattr(hardware, "cpu_has_amx", lambda: False)
 
 
 def observe(convolve, shape, kernel, signature):
@@ -27,7 +36,7 @@ def test_rewrites_give_the_stock_output_and_gradients(seed):
     kernel = tf.random.stateless_normal([size, size, shape[-1], filters], [seed, 0])
     rewrite = cpu_convolutions.centred_3x3
     if size == 1:
-        rewrite = cpu_convolutions.choose_convolution(tf.zeros(shape), kernel.shape, (stride, stride), "valid")
+        rewrite = functools.partial(cpu_convolutions.pointwise, strides=(stride, stride))
     signature = shape if seed < 4 else [None, *shape[1:]]
     ours = observe(rewrite, shape, kernel, signature)
     stock = observe(lambda x, kernel: tf.nn.conv2d(x, kernel, stride, "SAME"), shape, kernel, signature)
@@ -35,8 +44,7 @@ def test_rewrites_give_the_stock_output_and_gradients(seed):
         np.testing.assert_allclose(got, expected, atol=1e-4)
 
 
-@pytest.mark.skipif(not hardware.cpu_has_bfloat16() or hardware.cpu_has_amx(), reason="this CPU keeps the stock op")
-def test_a_wide_bfloat16_layer_trains_by_the_rewrite_as_exactly_as_the_stock_layer():
+def test_a_wide_bfloat16_layer_trains_by_the_rewrite_as_exactly_as_the_stock_layer(rewriting):
     x = tf.random.stateless_normal([9, 5, 6, 128], [0, 0])
     gradients, kinds = [], []
     for kind, dtype in ((keras.layers.Conv2D, "float32"), (Conv2D, "mixed_bfloat16")):
@@ -55,6 +63,16 @@ def test_a_wide_bfloat16_layer_trains_by_the_rewrite_as_exactly_as_the_stock_lay
     assert np.linalg.norm(gradients[1] - gradients[0]) < 0.01 * np.linalg.norm(gradients[0])
 
 
+@pytest.mark.parametrize(
+    ("flags", "rewrites"), [("avx2", False), ("avx512_bf16", True), ("avx512_bf16 amx_bf16", False)]
+)
+def test_other_cpus_keep_the_stock_op(tmp_path, monkeypatch, flags, rewrites):
+    (tmp_path / "cpuinfo").write_text(f"flags : {flags}")
+    monkeypatch.setattr(hardware, "CPU_INFO", tmp_path / "cpuinfo")
+    chosen = cpu_convolutions.choose_convolution(tf.zeros([8, 4, 4, 2]), (1, 1, 2, 2), (1, 1), "same")
+    assert (chosen is not None) == rewrites
+
+
 def with_stock_convolutions(model):
     def copy(layer):
         return (keras.layers.Conv2D if type(layer) is Conv2D else type(layer)).from_config(layer.get_config())
@@ -64,7 +82,7 @@ def with_stock_convolutions(model):
     return stock
 
 
-def test_a_model_of_any_size_takes_the_same_step_as_with_stock_layers():
+def test_a_model_of_any_size_takes_the_same_step_as_with_stock_layers(rewriting):
     model = randomize(tiny_model(block="bottleneck", input_shape=(None, None, 3)))
     stock = with_stock_convolutions(model)
     for each in (model, stock):
