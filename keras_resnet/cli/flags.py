@@ -41,7 +41,7 @@ FLAGS: dict[str, tuple[Callable[..., Any], str]] = {
     "skip_broken": (SWITCH, "Name unreadable files and leave them out, instead of failing."),
     "strategy": (TEXT, "auto, single, mirrored or multi_worker."),
     "replicas": (WHOLE, "Logical CPU devices, to try a strategy without GPUs."),
-    "precision": (TEXT, "float32 or bfloat16; train also takes float16 and auto."),
+    "precision": (TEXT, "float32 or bfloat16; train and reproduce also take float16 and auto."),
     "xla": (TEXT, "auto, on or off."),
     "accumulate": (WHOLE, "Compute each batch in this many parts, to save memory."),
     "sync_bn": (SWITCH, "Take batch normalisation's statistics over all replicas."),

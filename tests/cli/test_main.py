@@ -62,7 +62,7 @@ def test_evaluate_and_export(run, tmp_path, capsys):
 @pytest.mark.parametrize("command", COMMANDS)
 def test_help(command, capsys):
     main([command, "--help"])
-    assert "--weights" in capsys.readouterr().out
+    assert ("--seeds" if command == "reproduce" else "--weights") in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(
