@@ -13,7 +13,7 @@ from keras_resnet.models.architecture import named_family
 from keras_resnet.models.builders import ResNet
 from keras_resnet.models.weight_files import RUN_MODEL
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 Location = str | PathLike[str]
 

@@ -29,3 +29,12 @@ def test_a_checkpoint_resumes_to_the_same_weights(run, tmp_path):
     unfinished = shutil.copytree(run, tmp_path / "run", ignore=shutil.ignore_patterns("result.json", "model.keras"))
     assert keras_resnet.train(out=unfinished, **ARGUMENTS)["resumed_from_step"] == 4
     assert largest_difference(saved_weights(unfinished), saved_weights(run)) < 1e-3
+
+
+def test_a_cifar_fast_run_of_format_1_answers_to_both_names_every_time(tmp_path):
+    run = shutil.copytree(STORED[0], tmp_path / "run", ignore=shutil.ignore_patterns("result.json", "model.keras"))
+    for recipe in ("cifar-sgd", "cifar-fast"):
+        assert keras_resnet.train(out=run, recipe=recipe, **ARGUMENTS)["resumed_from_step"] == 4
+    assert largest_difference(saved_weights(run), saved_weights(STORED[0])) < 1e-3
+    with pytest.raises(keras_resnet.InputError, match="was 'cifar-fast' and is now 'cifar-paper'"):
+        keras_resnet.train(out=run, recipe="cifar-paper", **ARGUMENTS)

@@ -23,7 +23,7 @@ FLAGS: dict[str, tuple[Callable[..., Any], str]] = {
     "out": (TEXT, "The folder to write to."),
     "recipe": (
         TEXT,
-        "cifar-paper, cifar-fast, imagenet-paper, imagenet-modern, finetune, finetune-few, probe or demo.",
+        "cifar-paper, cifar-fast, cifar-sgd, imagenet-paper, imagenet-modern, finetune, finetune-few, probe or demo.",
     ),
     "shortcut": (TEXT, "A, B, C, highway or none."),
     "block": (TEXT, "basic or bottleneck."),

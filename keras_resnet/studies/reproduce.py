@@ -33,7 +33,7 @@ def reproduce(
     data: Any = "tfds:cifar10",
     *,
     out: Location | None = None,
-    recipe: str | Recipe = "cifar-fast",
+    recipe: str | Recipe = "cifar-sgd",
     epochs: float | None = None,
     steps: int | None = None,
     seeds: int | None = None,

@@ -1,4 +1,6 @@
-"""The weight updates, each one fused kernel per tensor. Every replica applies them to its own copy."""
+"""The weight updates. Every replica applies them to its own copy."""
+
+import collections
 
 import tensorflow as tf
 
@@ -7,6 +9,15 @@ from keras_resnet.training.recipes import Recipe
 ADAM_SQUARES_DECAY = 0.99
 ADAM_VECTOR_SIZE = 0.2  # The typical size that is assumed for biases and batch normalisation.
 ADAM_LEAST_SIZE = 1e-3  # So that a kernel of zeros can move.
+MUON_RATE_SHARE = 0.2  # The length of a kernel's step along each direction, as a share of the rate.
+# Five rounds of this odd polynomial take singular values from 0.002 upwards to about 1 (Jordan et al. 2024).
+MUON_POLYNOMIAL = (3.4445, -4.7750, 2.0315)
+MUON_ROUNDS = 5
+
+
+def _decayed(gradient: tf.Tensor, weight: tf.Variable, recipe: Recipe) -> tf.Tensor:
+    decays = recipe.weight_decay and (recipe.decay_all or weight.shape.rank > 1)
+    return gradient + recipe.weight_decay * weight if decays else gradient
 
 
 def _zeros_like(weights: list[tf.Variable]) -> list[tf.Variable]:
@@ -26,7 +37,7 @@ class Momentum:
                 var=weight.handle,
                 accum=velocity.handle,
                 lr=rate,
-                grad=gradient,
+                grad=_decayed(gradient, weight, self.recipe),
                 momentum=self.recipe.momentum,
                 use_nesterov=self.recipe.nesterov,
             )
@@ -58,10 +69,57 @@ class RelativeAdam:
                 beta1=self.recipe.momentum,
                 beta2=ADAM_SQUARES_DECAY,
                 epsilon=1e-8,
-                grad=gradient,
+                grad=_decayed(gradient, weight, self.recipe),
                 use_nesterov=self.recipe.nesterov,
                 **powers,
             )
 
 
-OPTIMIZERS: dict[str, type[Momentum | RelativeAdam]] = {"sgd": Momentum, "adam": RelativeAdam}
+class Muon:
+    """Momentum whose steps for convolution kernels are orthogonalised, so that weak directions learn too.
+
+    The other weights take the paper's update, and kernels shrink as fast as they do under it.
+    """
+
+    def __init__(self, weights: list[tf.Variable], recipe: Recipe) -> None:
+        self.weights, self.recipe = weights, recipe
+        self.kernels_by_shape: dict[tuple[int, ...], list[int]] = collections.defaultdict(list)
+        self.others = []
+        for index, weight in enumerate(weights):
+            (self.kernels_by_shape[tuple(weight.shape)] if weight.shape.rank == 4 else self.others).append(index)
+        self.momentum = Momentum([weights[index] for index in self.others], recipe)
+        # Kernels of one shape are updated as one stack, because small operations cost mostly their launch.
+        self.sums = [
+            tf.Variable(tf.zeros([len(indices), *shape]), trainable=False)
+            for shape, indices in self.kernels_by_shape.items()
+        ]
+        self.state = [*self.momentum.state, *self.sums]
+
+    def apply(self, gradients: list[tf.Tensor], rate: tf.Tensor) -> None:
+        self.momentum.apply([gradients[index] for index in self.others], rate)
+        momentum = self.recipe.momentum
+        kept = 1 - rate * self.recipe.weight_decay / (1 - momentum)
+        for indices, stored in zip(self.kernels_by_shape.values(), self.sums, strict=True):
+            stack = tf.stack([gradients[index] for index in indices])
+            total = momentum * stored + stack
+            stored.assign(total)
+            direction = momentum * total + stack if self.recipe.nesterov else total
+            matrices = orthogonalize(tf.reshape(direction, [len(indices), -1, stack.shape[-1]]))
+            steps = tf.unstack(tf.reshape(matrices, stack.shape) * (MUON_RATE_SHARE * rate))
+            for index, step in zip(indices, steps, strict=True):
+                self.weights[index].assign(kept * self.weights[index] - step)
+
+
+def orthogonalize(matrices: tf.Tensor) -> tf.Tensor:
+    """Each matrix with its singular values moved to about 1, by Newton-Schulz iteration."""
+    if matrices.shape[1] < matrices.shape[2]:
+        return tf.linalg.matrix_transpose(orthogonalize(tf.linalg.matrix_transpose(matrices)))
+    linear, cubic, quintic = MUON_POLYNOMIAL
+    matrices = tf.math.l2_normalize(matrices, axis=[1, 2], epsilon=1e-24)
+    for _ in range(MUON_ROUNDS):
+        gram = tf.matmul(matrices, matrices, transpose_a=True)
+        matrices = linear * matrices + matrices @ (cubic * gram + quintic * gram @ gram)
+    return matrices
+
+
+OPTIMIZERS: dict[str, type[Momentum | RelativeAdam | Muon]] = {"sgd": Momentum, "adam": RelativeAdam, "muon": Muon}

@@ -135,8 +135,10 @@ def _recipe(request: Request, data: Data, subject: Subject, side: int) -> Recipe
         return RECIPES["finetune" if len(data.train) >= FEW_IMAGES else "finetune-few"]
     if data.location == SAMPLE:
         return RECIPES["demo"]
-    small_stem = subject.architecture is not None and subject.architecture.stem == "cifar"
-    return RECIPES["cifar-fast" if small_stem or side <= SMALL_SIDE else "imagenet-modern"]
+    if subject.architecture is not None and subject.architecture.stem == "cifar":
+        return RECIPES["cifar-fast"]
+    # Muon's cost grows with the cube of a network's width, so it is chosen only for the narrow family.
+    return RECIPES["cifar-sgd" if side <= SMALL_SIDE else "imagenet-modern"]
 
 
 def fit_batch(request: Request, recipe: Recipe, examples: int) -> Recipe:

@@ -19,9 +19,10 @@ from keras_resnet.files import write_json
 from keras_resnet.runs import FORMAT_VERSION, RunFolder
 from keras_resnet.training.execution import Execution
 from keras_resnet.training.planning import Plan, Request, describe_layer, fit_batch, make_plan
+from keras_resnet.training.recipes import Recipe
 
 # Settings that a resume may change: they say where things are, or how the same result is computed.
-FREE_SETTINGS = ("format_version", "release", "execution", "data.location", "model.weights")
+FREE_SETTINGS = ("release", "execution", "data.location", "model.weights")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,8 +40,11 @@ def prepare(request: Request, run: RunFolder, execution: Execution) -> Prepared:
     cache = None if run.result.exists() else run.cache
     data = open_data(request.data, cache=cache)
     plan = make_plan(request, data)
+    format_version = earlier["format_version"] if earlier else FORMAT_VERSION
+    if earlier and format_version == 1:
+        plan = dataclasses.replace(plan, recipe=_as_in_format_1(plan.recipe, earlier["recipe"]["name"]))
     config = {
-        "format_version": FORMAT_VERSION,
+        "format_version": format_version,
         "release": __version__,
         "model": plan.subject.describe(),
         "framing": dataclasses.asdict(plan.framing),
@@ -88,6 +92,15 @@ def prepare(request: Request, run: RunFolder, execution: Execution) -> Prepared:
             write_json(run.held_out, held_out.inventory.names)
         write_json(run.config, config)
     return Prepared(plan, data.class_names, train, held_out, config)
+
+
+def _as_in_format_1(recipe: Recipe, stored_name: str) -> Recipe:
+    """Such runs know no Muon, and their "cifar-fast" is "cifar-sgd". They end as they began."""
+    if recipe.optimizer == "muon":
+        recipe = dataclasses.replace(recipe, optimizer="sgd")
+    if (stored_name, recipe.name) == ("cifar-fast", "cifar-sgd"):
+        recipe = dataclasses.replace(recipe, name=stored_name)
+    return recipe
 
 
 def _split(data: Data, parts: list[Checked], seed: int) -> tuple[Checked, Checked | None, str]:

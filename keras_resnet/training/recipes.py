@@ -24,10 +24,10 @@ class Recipe:
     drops: tuple[float, ...] = ()  # Where the "drops" schedule divides the rate by 10.
     warmup: float = 0.0  # A linear rise from zero.
     deep_warmup: float = 0.0  # A stretch at a tenth of the rate, for networks of DEEP layers or more.
-    optimizer: str = "sgd"  # Or "adam", whose rate is relative to each kernel's size.
+    optimizer: str = "sgd"  # Or "muon", or "adam", whose rate is relative to each kernel's size.
     momentum: float = 0.9
     nesterov: bool = False
-    weight_decay: float = 1e-4  # Added to the gradient.
+    weight_decay: float = 1e-4  # Added to the gradient; "muon" shrinks kernels by as much, directly.
     decay_all: bool = True  # Whether biases and batch normalisation are decayed too.
     label_smoothing: float = 0.0
     augment: str = "none"
@@ -42,7 +42,7 @@ class Recipe:
     def __post_init__(self) -> None:
         require_count("batch_size", self.batch_size)
         require_choice("schedule", self.schedule, SCHEDULES)
-        require_choice("optimizer", self.optimizer, ("sgd", "adam"))
+        require_choice("optimizer", self.optimizer, ("sgd", "adam", "muon"))
         require_choice("augment", self.augment, AUGMENTATIONS)
         if (self.epochs is None) == (self.steps is None):
             raise InputError(f"Give either epochs or steps; got epochs={self.epochs}, steps={self.steps}.")
@@ -71,8 +71,8 @@ class Recipe:
         return self.learning_rate * (left if self.schedule == "linear" else math.sin(left * math.pi / 2) ** 2)
 
 
-_CIFAR_FAST = Recipe(
-    "cifar-fast",
+_CIFAR_SGD = Recipe(
+    "cifar-sgd",
     batch_size=128,
     learning_rate=0.2,
     epochs=40,
@@ -121,7 +121,8 @@ RECIPES = {
             drops=(0.25, 0.5, 0.75),
             augment="scale-jitter",
         ),
-        _CIFAR_FAST,
+        _CIFAR_SGD,
+        dataclasses.replace(_CIFAR_SGD, name="cifar-fast", optimizer="muon"),
         Recipe(
             "imagenet-modern",
             batch_size=256,
@@ -149,6 +150,6 @@ RECIPES = {
             freeze_bn=True,
         ),
         dataclasses.replace(_FINETUNE, name="probe", epochs=None, steps=0, augment="none"),
-        dataclasses.replace(_CIFAR_FAST, name="demo", batch_size=64, learning_rate=0.1, epochs=10, augment="flip"),
+        dataclasses.replace(_CIFAR_SGD, name="demo", batch_size=64, learning_rate=0.1, epochs=10, augment="flip"),
     )
 }

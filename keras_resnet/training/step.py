@@ -100,20 +100,12 @@ class Learner:
         if self.scales_loss:
             self._descend_unless_overflowed([gradient / self.loss_scale for gradient in gradients], rate)
         else:
-            self._descend(gradients, rate)
+            self.optimizer.apply(gradients, rate)
         return tf.concat([figures, votes], axis=0)
-
-    def _descend(self, gradients: list[tf.Tensor], rate: tf.Tensor) -> None:
-        decay, decay_all = self.recipe.weight_decay, self.recipe.decay_all
-        decayed = [
-            gradient + decay * weight if decay and (decay_all or weight.shape.rank > 1) else gradient
-            for weight, gradient in zip(self.weights, gradients, strict=True)
-        ]
-        self.optimizer.apply(decayed, rate)
 
     def _descend_unless_overflowed(self, gradients: list[tf.Tensor], rate: tf.Tensor) -> None:
         finite = tf.reduce_all([tf.reduce_all(tf.math.is_finite(gradient)) for gradient in gradients])
-        tf.cond(finite, lambda: self._descend(gradients, rate), lambda: None)
+        tf.cond(finite, lambda: self.optimizer.apply(gradients, rate), lambda: None)
         streak = tf.where(finite, self.steps_since_overflow + 1, 0.0)
         factor = tf.where(finite, tf.where(streak >= STEPS_TO_DOUBLE_SCALE, 2.0, 1.0), 0.5)
         self.loss_scale.assign(tf.maximum(self.loss_scale * factor, 1.0))

@@ -10,6 +10,7 @@ from keras_resnet.models.overrides import computing_in
 from keras_resnet.training import probe
 from keras_resnet.training.execution import resolve_execution
 from keras_resnet.training.monitoring import Monitor
+from keras_resnet.training.optimizers import Muon, orthogonalize
 from keras_resnet.training.step import Learner
 from tests.helpers import largest_difference, noise, randomize, tiny_model
 
@@ -67,6 +68,49 @@ def test_adam_moves_a_kernel_by_a_share_of_its_size_and_blending_takes_some_back
     learner.blend_with_start()
     np.testing.assert_allclose(kernel.numpy() - start, 0.75 * moved, atol=1e-6)
     np.testing.assert_array_equal(head, trained_head)
+
+
+@pytest.mark.parametrize("shape", [(3, 144, 16), (2, 27, 64), (1, 1, 5)])
+def test_orthogonalizing_keeps_the_singular_vectors_and_evens_out_their_values(shape):
+    left, _, right = np.linalg.svd(np.random.default_rng(0).normal(size=shape), full_matrices=False)
+    uneven = left * np.geomspace(1e-4, 1e-6, min(shape[1:])) @ right
+    inner = left.transpose(0, 2, 1) @ orthogonalize(tf.constant(uneven, tf.float32)).numpy() @ right.transpose(0, 2, 1)
+    values = np.diagonal(inner, axis1=1, axis2=2)
+    assert values.min() > 0.65 and values.max() < 1.25
+    np.testing.assert_allclose(inner, values[:, np.newaxis] * np.eye(values.shape[1]), atol=1e-3)
+    assert not orthogonalize(tf.zeros(shape)).numpy().any()
+
+
+def test_muon_equals_its_definition_in_numpy():
+    random = np.random.default_rng(0)
+    shapes = [(3, 3, 4, 8), (8,), (1, 1, 4, 8), (3, 3, 4, 8), (8, 5)]
+    expected = [random.normal(size=shape) for shape in shapes]
+    weights = [tf.Variable(np.float32(weight)) for weight in expected]
+    optimizer, sums = Muon(weights, RECIPES["cifar-fast"]), [0.0] * len(shapes)
+    for _ in range(5):
+        gradients = [random.normal(size=shape) for shape in shapes]
+        optimizer.apply([tf.constant(gradient, tf.float32) for gradient in gradients], tf.constant(0.1))
+        for i, (weight, gradient) in enumerate(zip(expected, gradients, strict=True)):
+            gradient += 5e-4 * weight * (weight.ndim == 2)
+            sums[i] = 0.9 * sums[i] + gradient
+            step = 0.9 * sums[i] + gradient
+            if weight.ndim == 4:
+                left, values, right = np.linalg.svd(step.reshape(-1, 8) / np.linalg.norm(step), full_matrices=False)
+                for _ in range(5):
+                    values = 3.4445 * values - 4.7750 * values**3 + 2.0315 * values**5
+                step = 0.2 * (left * values @ right).reshape(weight.shape) + 5e-3 * weight
+            weight -= 0.1 * step
+    assert largest_difference([weight.numpy() for weight in weights], expected) < 1e-5
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), [("float32", 1e-3), ("float16", 0.03)])
+def test_muon_keeps_replicas_equal(precision, tolerance):
+    recipe = dataclasses.replace(PAPER, optimizer="muon")
+    one, two = (make_learner(*setup, recipe=recipe, freeze_bn=True) for setup in [(), (2, precision, "on")])
+    two.loss_scale.assign(256)
+    np.testing.assert_allclose(advance(two, 3)[:, 0], advance(one, 3)[:, 0], rtol=tolerance)
+    for variable in [*two.weights, *two.optimizer.state]:
+        np.testing.assert_array_equal(*variable.values)
 
 
 def test_the_papers_schedules():

@@ -12,7 +12,9 @@ import tensorflow as tf
 
 import keras_resnet
 from keras_resnet import InputError, RunStopped, train
+from keras_resnet.data.sources import open_data
 from keras_resnet.training.claiming import claim
+from keras_resnet.training.planning import Request, make_plan
 from keras_resnet.training.progress import Progress
 from tests.helpers import (
     TINY,
@@ -61,7 +63,7 @@ def test_the_folder(run, photos):
     expected = {"top1": 1, "split": "val", "examples": 9, "steps": 30, "resumed_from_step": 0}
     assert expected.items() <= result.items()
     assert result["train_top1"] > 0.9 and result["images_per_second"] > 0 and 0 < result["input_wait"] < 1
-    assert (config["format_version"], config["recipe"]["name"]) == (1, "cifar-fast")
+    assert (config["format_version"], config["recipe"]["name"]) == (2, "cifar-fast")
 
     history = list(csv.DictReader((run / "history.csv").read_text().splitlines()))
     assert [int(row["step"]) for row in history] == list(range(3, 31, 3))
@@ -138,8 +140,23 @@ def test_data_may_move_but_not_change(run_arguments, unfinished, photos, tmp_pat
         train(out=unfinished, **{**run_arguments, "data": moved})
 
 
+@pytest.mark.parametrize(
+    ("model", "side", "recipe"),
+    [
+        (None, 32, "cifar-fast"),
+        ("resnet56", 96, "cifar-fast"),
+        ("resnet18", 32, "cifar-sgd"),
+        (None, 96, "imagenet-modern"),
+    ],
+)
+def test_the_recipe_follows_from_model_and_picture_size(model, side, recipe):
+    data = open_data((np.zeros((4, side, side, 3), np.uint8), np.arange(4) % 2))
+    request = Request(data, model, None, {}, None, {}, None, None, 0, False)
+    assert make_plan(request, data).recipe.name == recipe
+
+
 def test_a_run_from_a_later_release_is_refused(run_arguments, unfinished):
-    (unfinished / "config.json").write_text('{"format_version": 2}')
+    (unfinished / "config.json").write_text('{"format_version": 3}')
     with pytest.raises(InputError, match="Upgrade"):
         train(out=unfinished, **run_arguments)
 
