@@ -84,7 +84,7 @@ class Muon:
     def __init__(self, weights: list[tf.Variable], recipe: Recipe) -> None:
         self.weights, self.recipe = weights, recipe
         self.kernels_by_shape: dict[tuple[int, ...], list[int]] = collections.defaultdict(list)
-        self.others = []
+        self.others: list[int] = []
         for index, weight in enumerate(weights):
             (self.kernels_by_shape[tuple(weight.shape)] if weight.shape.rank == 4 else self.others).append(index)
         self.momentum = Momentum([weights[index] for index in self.others], recipe)
