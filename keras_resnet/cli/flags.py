@@ -6,7 +6,9 @@ from typing import Any
 
 from absl import flags
 
+from keras_resnet.data.augmentation import AUGMENTATIONS
 from keras_resnet.errors import InputError
+from keras_resnet.training.recipes import RECIPES
 
 TEXT, WHOLE, NUMBER, SWITCH, LIST = (
     flags.DEFINE_string,
@@ -21,16 +23,13 @@ FLAGS: dict[str, tuple[Callable[..., Any], str]] = {
     "weights": (TEXT, "imagenet, hf://timm/NAME, a weights file, or a finished run's folder."),
     "run": (TEXT, "A finished run's folder."),
     "out": (TEXT, "The folder to write to."),
-    "recipe": (
-        TEXT,
-        "cifar-paper, cifar-fast, cifar-sgd, imagenet-paper, imagenet-modern, finetune, finetune-few, probe or demo.",
-    ),
+    "recipe": (TEXT, f"One of {', '.join(RECIPES)}."),
     "shortcut": (TEXT, "A, B, C, highway or none."),
     "block": (TEXT, "basic or bottleneck."),
     "stages": (LIST, "Blocks in each stage, such as 3,4,6,3."),
     "variant": (TEXT, "v1 or v1.5."),
     "preactivation": (SWITCH, "Normalise and activate before each convolution."),
-    "augment": (TEXT, "none, flip, pad-crop, light-crop, resized-crop, scale-jitter or modern."),
+    "augment": (TEXT, f"One of {', '.join(AUGMENTATIONS)}."),
     "epochs": (NUMBER, "The run's length in epochs."),
     "steps": (WHOLE, "The run's length in steps."),
     "batch_size": (WHOLE, "Images in a step, over all replicas."),

@@ -86,8 +86,7 @@ def make_plan(request: Request, data: Data) -> Plan:
 
     framing = subject.framing
     if framing is None:
-        small_stem = subject.architecture is not None and subject.architecture.stem == "cifar"
-        if small_stem:
+        if _has_cifar_stem(subject):
             framing = Framing(small_stem_side(side))
         else:
             framing = Framing(side if side <= NATIVE_SIDE else Framing.size)
@@ -107,6 +106,10 @@ def make_plan(request: Request, data: Data) -> Plan:
 
 def small_stem_side(typical: int) -> int:
     return typical if typical <= SMALL_SIDE else CIFAR_SIDE
+
+
+def _has_cifar_stem(subject: Subject) -> bool:
+    return subject.architecture is not None and subject.architecture.stem == "cifar"
 
 
 def _subject(request: Request, data: Data, side: int) -> Subject:
@@ -135,7 +138,7 @@ def _recipe(request: Request, data: Data, subject: Subject, side: int) -> Recipe
         return RECIPES["finetune" if len(data.train) >= FEW_IMAGES else "finetune-few"]
     if data.location == SAMPLE:
         return RECIPES["demo"]
-    if subject.architecture is not None and subject.architecture.stem == "cifar":
+    if _has_cifar_stem(subject):
         return RECIPES["cifar-fast"]
     # Muon's cost grows with the cube of a network's width, so it is chosen only for the narrow family.
     return RECIPES["cifar-sgd" if side <= SMALL_SIDE else "imagenet-modern"]
