@@ -1,8 +1,8 @@
 """Repeat one of the paper's experiments: `python examples/reproduce.py degradation --epochs=12`. See --help."""
 
+import runpy
 import sys
 
-from keras_resnet.cli.main import main
-
 if __name__ == "__main__":
-    main(["reproduce", *sys.argv[1:]])
+    sys.argv[:1] = ["keras-resnet", "reproduce"]
+    runpy.run_module("keras_resnet", run_name="__main__")

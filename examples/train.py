@@ -1,8 +1,8 @@
 """Train a ResNet and export it: `python examples/train.py --strategy=mirrored`. See --help."""
 
+import runpy
 import sys
 
-from keras_resnet.cli.main import main
-
 if __name__ == "__main__":
-    main(["train", *sys.argv[1:]])
+    sys.argv[:1] = ["keras-resnet", "train"]
+    runpy.run_module("keras_resnet", run_name="__main__")

@@ -3,9 +3,9 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from keras_resnet._quiet import quiet_startup
+from keras_resnet.startup import importing_tensorflow
 
-with quiet_startup():
+with importing_tensorflow():
     # Imported at once, because `keras.saving.load_model` needs the layers registered.
     from keras_resnet.models.builders import (
         CifarResNet,
@@ -72,3 +72,7 @@ def __getattr__(name: str) -> Any:
     if name not in _ON_DEMAND:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(importlib.import_module(f"{__name__}.{_ON_DEMAND[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_ON_DEMAND})
