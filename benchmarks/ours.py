@@ -11,11 +11,11 @@ import numpy as np
 import tensorflow as tf
 
 from benchmarks import stock
+from keras_resnet.architecture import named_family
 from keras_resnet.data.pipeline import Feed
-from keras_resnet.data.sources import open_data
+from keras_resnet.data.sources.opening import open_data
 from keras_resnet.framing import Framing
-from keras_resnet.models.architecture import named_family
-from keras_resnet.training.progress import Progress
+from keras_resnet.runs.progress import Progress
 
 ENDLESS = 10**7
 
@@ -87,7 +87,7 @@ def predict(tick, batch, photos):
 
 
 def evaluate(tick, batch, photos):
-    from keras_resnet.analysis import evaluation
+    from keras_resnet.inference import evaluation
 
     score = evaluation.score
 

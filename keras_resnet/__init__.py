@@ -16,26 +16,29 @@ with importing_tensorflow():
         ResNet101,
         ResNet152,
     )
-    from keras_resnet.models.imagenet import decode_predictions, preprocess_input
     from keras_resnet.models.model import feature_pyramid
+    from keras_resnet.weights.imagenet import decode_predictions, preprocess_input
 
 from keras_resnet.errors import InputError, RunStopped
 
 if TYPE_CHECKING:
-    from keras_resnet.analysis.diagnostics import analyze
-    from keras_resnet.analysis.evaluation import evaluate
-    from keras_resnet.analysis.prediction import predict
-    from keras_resnet.serving.export import export
+    from keras_resnet.exporting.export import export
+    from keras_resnet.inference.evaluation import evaluate
+    from keras_resnet.inference.loading import load
+    from keras_resnet.inference.prediction import predict
+    from keras_resnet.inference.predictor import Predictor
+    from keras_resnet.runs.recipes import RECIPES, Recipe
+    from keras_resnet.studies.diagnostics import analyze
     from keras_resnet.studies.reproduce import reproduce
-    from keras_resnet.training.recipes import RECIPES, Recipe
     from keras_resnet.training.train import train
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "RECIPES",
     "CifarResNet",
     "InputError",
+    "Predictor",
     "Recipe",
     "ResNet",
     "ResNet18",
@@ -49,6 +52,7 @@ __all__ = [
     "evaluate",
     "export",
     "feature_pyramid",
+    "load",
     "predict",
     "preprocess_input",
     "reproduce",
@@ -57,12 +61,14 @@ __all__ = [
 
 # These need TensorFlow whatever Keras's backend is, so they load on first use.
 _ON_DEMAND = {
-    "RECIPES": "training.recipes",
-    "Recipe": "training.recipes",
-    "analyze": "analysis.diagnostics",
-    "evaluate": "analysis.evaluation",
-    "export": "serving.export",
-    "predict": "analysis.prediction",
+    "RECIPES": "runs.recipes",
+    "Predictor": "inference.predictor",
+    "Recipe": "runs.recipes",
+    "analyze": "studies.diagnostics",
+    "evaluate": "inference.evaluation",
+    "export": "exporting.export",
+    "load": "inference.loading",
+    "predict": "inference.prediction",
     "reproduce": "studies.reproduce",
     "train": "training.train",
 }

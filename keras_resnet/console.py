@@ -28,6 +28,22 @@ log.addHandler(_AboveBars())
 log.propagate = False
 
 
+def printable(text: object) -> str:
+    """A file or class name with its control characters spelled out, so it cannot steer a terminal."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in str(text))
+
+
+def figure(value: float | None, digits: int = 4) -> str:
+    if value is None:
+        return "n/a"
+    return f"{value:.{digits}f}" if value == 0 or 0.01 <= abs(value) < 1e6 else f"{value:.{digits}g}"
+
+
+def cell(value: object) -> str:
+    """For a table."""
+    return figure(value, 3) if isinstance(value, float | None) else str(value)
+
+
 def progress(description: str, total: int | None, **options: Any) -> tqdm:
     """A bar that counts images. It appears only if the work takes a while."""
     live = sys.stderr.isatty() or "ipykernel" in sys.modules

@@ -1,9 +1,12 @@
 """The errors that users are meant to read, and the checks that several packages share."""
 
+import re
 from collections.abc import Collection, Sequence
 from numbers import Integral
 from os import PathLike
 from pathlib import Path
+
+Location = str | PathLike[str]
 
 
 class InputError(ValueError):
@@ -28,7 +31,7 @@ def require_count(name: str, value: object, least: int = 1) -> None:
         raise InputError(f"{name} must be a whole number of at least {least}; got {value!r}.")
 
 
-def local_path(name: str, value: str | PathLike[str]) -> Path:
+def local_path(name: str, value: Location) -> Path:
     """Refuse URLs, which `Path` would turn into a local folder called `gs:`."""
     if "://" in str(value):
         raise InputError(
@@ -36,6 +39,13 @@ def local_path(name: str, value: str | PathLike[str]) -> Path:
             "Use a local or mounted folder (NFS, gcsfuse), or copy the files."
         )
     return Path(value).expanduser()
+
+
+def first_line(error: Exception) -> str:
+    """The start of another library's message, without Keras's colours and its account of which layer failed."""
+    lines = [line for line in re.sub(r"\x1b\[\d+m", "", str(error)).splitlines() if line.strip()]
+    told = (line for line in lines if not line.startswith("Exception encountered when calling"))
+    return next(told, type(error).__name__)[:300]
 
 
 def some(items: Sequence[object], most: int = 5) -> str:

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import json
 import socket
 import subprocess
 import sys
@@ -11,6 +12,9 @@ import numpy as np
 from PIL import Image
 
 import keras_resnet
+from keras_resnet.data.examples import Examples
+from keras_resnet.data.images import Pixels
+from keras_resnet.tasks import SingleLabel
 
 TINY = {"model": "resnet8", "stages": (1, 1)}
 TINY_FLAGS = ["--model=resnet8", "--stages=1,1"]
@@ -20,6 +24,19 @@ COMMAND = [sys.executable, "-m", "keras_resnet"]
 def tiny_model(**options):
     defaults = {"stages": (2, 1), "widths": (4, 8), "input_shape": (32, 32, 3), "classes": 7}
     return keras_resnet.ResNet(**{**defaults, **options})
+
+
+def examples_of(pixels, targets=None):
+    targets = np.arange(len(pixels), dtype=np.int32) if targets is None else targets
+    return Examples(Pixels(np.arange(len(pixels)), pixels), targets)
+
+
+def classes(count):
+    return SingleLabel.for_head(count)
+
+
+def read_json(path):
+    return json.loads(path.read_text())
 
 
 def randomize(model, seed=0):

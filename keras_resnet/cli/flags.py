@@ -8,7 +8,8 @@ from absl import flags
 
 from keras_resnet.data.augmentation import AUGMENTATIONS
 from keras_resnet.errors import InputError
-from keras_resnet.training.recipes import RECIPES
+from keras_resnet.runs.recipes import RECIPES
+from keras_resnet.tasks import TASKS
 
 TEXT, WHOLE, NUMBER, SWITCH, LIST = (
     flags.DEFINE_string,
@@ -17,12 +18,21 @@ TEXT, WHOLE, NUMBER, SWITCH, LIST = (
     flags.DEFINE_bool,
     flags.DEFINE_list,
 )
+PLAIN_WORDS, PYTHON_ONLY = ("files", "study"), ("callbacks", "pretrained")
 FLAGS: dict[str, tuple[Callable[..., Any], str]] = {
-    "data": (TEXT, "A folder with a sub-folder per class, a CSV file of path,label, or tfds:NAME."),
-    "model": (TEXT, "resnet18, 34, 50, 101 or 152; resnetN or cifar_resnetN for N = 6n+2."),
+    "data": (TEXT, "A folder with a sub-folder per class, a CSV file of paths and targets, or tfds:NAME."),
+    "model": (
+        TEXT,
+        "resnet18, 34, 50, 101 or 152; resnetN or cifar_resnetN for N = 6n+2. For a trained one, a .keras file too.",
+    ),
     "weights": (TEXT, "imagenet, hf://timm/NAME, a weights file, or a finished run's folder."),
     "run": (TEXT, "A finished run's folder."),
     "out": (TEXT, "The folder to write to."),
+    "config": (TEXT, "Another run's config.json, to repeat that run. Other flags override it."),
+    "task": (TEXT, f"auto, {', '.join(TASKS)}."),
+    "label": (LIST, "The table's target column or columns."),
+    "loss": (TEXT, "A Keras loss's name, such as mae. Without it, the task's own."),
+    "class_weight": (LIST, "Loss weights for classes or tags, such as cat=2,dog=0.5."),
     "recipe": (TEXT, f"One of {', '.join(RECIPES)}."),
     "shortcut": (TEXT, "A, B, C, highway or none."),
     "block": (TEXT, "basic or bottleneck."),
@@ -30,13 +40,15 @@ FLAGS: dict[str, tuple[Callable[..., Any], str]] = {
     "variant": (TEXT, "v1 or v1.5."),
     "preactivation": (SWITCH, "Normalise and activate before each convolution."),
     "augment": (TEXT, f"One of {', '.join(AUGMENTATIONS)}."),
+    "mirror": (SWITCH, "Flip pictures in training; --nomirror never does. Without it, the images decide."),
     "epochs": (NUMBER, "The run's length in epochs."),
     "steps": (WHOLE, "The run's length in steps."),
     "batch_size": (WHOLE, "Images in a step, over all replicas."),
     "learning_rate": (NUMBER, "The schedule's highest rate."),
     "freeze_bn": (SWITCH, "Keep batch normalisation fixed."),
-    "image_size": (WHOLE, "The side of the square that the model sees."),
-    "seed": (WHOLE, "Decides the first weights, the split, the order and the augmentation."),
+    "image_size": (TEXT, "What the model sees: 224, or HEIGHTxWIDTH."),
+    "framing": (TEXT, "auto, crop, fit (pad) or stretch."),
+    "seed": (WHOLE, "Decides the first weights, the split, the order and the augmentation. Without it, 0."),
     "skip_broken": (SWITCH, "Name unreadable files and leave them out, instead of failing."),
     "strategy": (TEXT, "auto, single, mirrored or multi_worker."),
     "replicas": (WHOLE, "Logical CPU devices, to try a strategy without GPUs."),
@@ -47,8 +59,8 @@ FLAGS: dict[str, tuple[Callable[..., Any], str]] = {
     "checkpoint_every": (WHOLE, "Steps between checkpoints. Without it, every two minutes."),
     "eval_every": (WHOLE, "Steps between evaluations. Without it, every epoch or every few."),
     "views": (TEXT, "center, 10crop or multiscale."),
-    "top": (WHOLE, "How many classes to show for each image."),
-    "class_names": (LIST, "The classes' names, in label order."),
+    "top": (WHOLE, "How many to show for each image. Without it, 5 classes or 20 tags."),
+    "class_names": (LIST, "The names of the model's outputs, in order."),
     "examples": (WHOLE, "How many images to analyse."),
     "seeds": (WHOLE, "Runs of each network. Without it, three for shortcuts and otherwise one."),
     "networks": (LIST, "Some of the study's networks, such as A,B,preactivation or ResNet-20,ResNet-110."),
@@ -60,7 +72,7 @@ def define_flags(function: Callable[..., Any], formats: tuple[str, ...]) -> flag
     values = flags.FlagValues()
     values.set_gnu_getopt()
     for name, parameter in inspect.signature(function).parameters.items():
-        if name not in ("files", "study"):  # These are plain words on the command line.
+        if name not in PLAIN_WORDS + PYTHON_ONLY:
             define, text = FLAGS[name]
             define(name, parameter.default, text, flag_values=values)
     if formats:
@@ -77,6 +89,13 @@ def parse_flags(values: flags.FlagValues, words: list[str]) -> tuple[dict[str, A
     arguments = values.flag_values_dict()
     if stages := arguments.get("stages"):
         arguments["stages"] = [int(count) if count.isdecimal() else count for count in stages]
+    if pairs := arguments.get("class_weight"):
+        try:
+            arguments["class_weight"] = {
+                name: float(weight) for name, weight in (pair.rsplit("=", 1) for pair in pairs)
+            }
+        except ValueError as error:
+            raise InputError(f"--class_weight must be like cat=2,dog=0.5; got {','.join(pairs)!r}.") from error
     return arguments, rest
 
 

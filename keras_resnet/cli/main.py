@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import keras_resnet
 from keras_resnet.cli import printing
 from keras_resnet.cli.flags import define_flags, describe_flags, parse_flags
+from keras_resnet.console import printable
 from keras_resnet.errors import InputError, RunStopped
 
 BAD_INPUT = 2
@@ -24,9 +25,9 @@ class Command(NamedTuple):
 
 
 COMMANDS = {
-    "train": Command("Train, evaluate and export a classifier.", printing.print_training),
+    "train": Command("Train, evaluate and export a model.", printing.print_training),
     "evaluate": Command("Measure a model on labelled images.", printing.print_evaluation, ("table", "json")),
-    "predict": Command("Classify files and folders.", printing.print_predictions, ("table", "csv", "jsonl"), FILES),
+    "predict": Command("Answer for files and folders.", printing.print_predictions, ("table", "csv", "jsonl"), FILES),
     "export": Command("Write the next version of a SavedModel for TF Serving.", printing.print_export),
     "analyze": Command("Look inside a trained network.", printing.print_analysis, ("table", "json")),
     "reproduce": Command("Repeat one of the paper's experiments.", printing.print_study, words=STUDY),
@@ -54,7 +55,7 @@ def main(words: list[str] | None = None) -> None:
 
 
 def _exit(message: str, status: int) -> None:
-    print("\n".join(map(printing.printable, message.split("\n"))), file=sys.stderr)
+    print("\n".join(map(printable, message.split("\n"))), file=sys.stderr)
     sys.exit(status)
 
 

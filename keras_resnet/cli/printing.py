@@ -7,15 +7,13 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from keras_resnet.runs import RunFolder
+from keras_resnet import console
+from keras_resnet.console import printable
+from keras_resnet.runs.folder import RunFolder
+from keras_resnet.tasks import TASKS, SingleLabel
 
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 MOST_CLASS_ROWS = 30
-
-
-def printable(text: object) -> str:
-    """A file or class name with its control characters spelled out, so it cannot steer a terminal."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in str(text))
 
 
 def _cell(text: str) -> str:
@@ -32,7 +30,8 @@ def _print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
 
 def print_training(result: dict[str, Any], _: None) -> None:
     run = RunFolder(Path(result["out"]))
-    print(f"top-1 {result['top1']:.4f} on {result['examples']:,} {result['split']} images")
+    task = TASKS[result.get("task", SingleLabel.kind)]
+    print(f"{task.in_words(result)} on {result['examples']:,} {result['split']} images")
     if result["images_per_second"]:
         print(f"{result['images_per_second']:,.1f} images/s, waiting for input {result['input_wait']:.1%} of the time")
     print(f"Report:     {run.report}\nSavedModel: {run.export / '1'}")
@@ -52,23 +51,15 @@ def print_evaluation(result: dict[str, Any], output_format: str) -> None:
     if output_format == "json":
         print(json.dumps(result, indent=2))
         return
-    classes = [row for row in result["per_class"] if row["examples"]]
-    if len(classes) > MOST_CLASS_ROWS:
-        print(f"The {MOST_CLASS_ROWS} weakest of {len(classes):,} classes; --format=json has them all.")
-        classes = sorted(classes, key=lambda row: row["recall"])[:MOST_CLASS_ROWS]
-    _print_table(
-        ("class", "images", "recall", "precision"),
-        (
-            (
-                row["class"],
-                row["examples"],
-                *("n/a" if row[k] is None else f"{row[k]:.3f}" for k in ("recall", "precision")),
-            )
-            for row in classes
-        ),
-    )
+    task = TASKS[result["task"]]
+    rows = [row for row in result[f"per_{task.noun}"] if row["examples"]]
+    if len(rows) > MOST_CLASS_ROWS:
+        print(f"The {MOST_CLASS_ROWS} weakest of {len(rows):,} {task.plural}; --format=json has them all.")
+        rows = task.weakest_first(rows)[:MOST_CLASS_ROWS]
+    if rows:
+        _print_table(list(rows[0]), ([console.cell(value) for value in row.values()] for row in rows))
     print(
-        f"\ntop-1 {result['top1']:.4f}, top-5 {result['top5']:.4f} on {result['examples']:,} images "
+        f"\n{task.in_words(result)} on {result['examples']:,} images "
         f"(split: {result['split']}, views: {result['views']})"
     )
 
@@ -76,21 +67,45 @@ def print_evaluation(result: dict[str, Any], output_format: str) -> None:
 def print_predictions(predictions: Iterable[dict[str, Any]], output_format: str) -> None:
     writer = csv.writer(sys.stdout, lineterminator="\n")
     for number, prediction in enumerate(predictions):
-        path, pairs = prediction["path"], list(zip(prediction["labels"], prediction["scores"], strict=True))
         if output_format == "jsonl":
             print(json.dumps(prediction))
         elif output_format == "csv":
-            if number == 0:
-                ranks = ["", *(f"_{rank}" for rank in range(2, len(pairs) + 1))]
-                writer.writerow(["path", *(column + rank for rank in ranks for column in ("label", "score"))])
             # "./" keeps a path from being a formula, and unlike a quote it leaves it a path.
-            safe_path = f"./{path}" if path.startswith(FORMULA_STARTS) else path
-            writer.writerow([safe_path, *(cell for name, score in pairs for cell in (_cell(name), f"{score:.6f}"))])
+            path, columns = prediction["path"], _columns(prediction)
+            if number == 0:
+                writer.writerow(["path", *(_cell(name) for name, _ in columns)])
+            writer.writerow([f"./{path}" if path.startswith(FORMULA_STARTS) else path, *(cell for _, cell in columns)])
         else:
-            (name, score), *others = pairs
-            rest = ", ".join(f"{printable(name)} {score:.1%}" for name, score in others)
-            print(f"{printable(name):<20} {score:>6.1%}  {printable(path)}" + (f"  (then {rest})" if rest else ""))
+            print(printable(_line(prediction)))
         sys.stdout.flush()
+
+
+def _columns(prediction: dict[str, Any]) -> list[tuple[str, str]]:
+    """(title, cell) for each part that the prediction has."""
+    columns = [(name, f"{value:.7g}") for name, value in _pairs(prediction, "names", "values")]
+    if "tags" in prediction:
+        columns.append(("tags", _cell(";".join(prediction["tags"]))))
+    for rank, (name, score) in enumerate(_pairs(prediction, "labels", "scores"), start=1):
+        suffix = f"_{rank}" if rank > 1 else ""
+        columns += [(f"label{suffix}", _cell(name)), (f"score{suffix}", f"{score:.6f}")]
+    return columns
+
+
+def _line(prediction: dict[str, Any]) -> str:
+    path, ranked = prediction["path"], _pairs(prediction, "labels", "scores")
+    if not ranked:
+        return ", ".join(f"{name} {value:.5g}" for name, value in _pairs(prediction, "names", "values")) + f"  {path}"
+    if "tags" in prediction:
+        scores = dict(ranked)
+        tags = (f"{tag} {scores[tag]:.0%}" if tag in scores else tag for tag in prediction["tags"])
+        return f"{', '.join(tags) or '(no tags)':<27}  {path}"
+    (name, score), *others = ranked
+    rest = ", ".join(f"{name} {score:.1%}" for name, score in others)
+    return f"{name:<20} {score:>6.1%}  {path}" + (f"  (then {rest})" if rest else "")
+
+
+def _pairs(prediction: dict[str, Any], names: str, numbers: str) -> list[tuple[str, float]]:
+    return list(zip(prediction.get(names, ()), prediction.get(numbers, ()), strict=True))
 
 
 def print_analysis(result: dict[str, Any], output_format: str) -> None:

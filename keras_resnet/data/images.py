@@ -1,4 +1,4 @@
-"""Labelled images that can be read in any order, which is what lets a run resume at any step."""
+"""Images that can be read in any order, which is what lets a run resume at any step."""
 
 import dataclasses
 import os
@@ -9,16 +9,14 @@ import numpy as np
 import tensorflow as tf
 
 WHOLE_FILE = -1
-UNLABELLED = -1
 
 
 @dataclasses.dataclass(frozen=True)
 class _Columns:
     names: np.ndarray  # What users know each image by. They stay the same if the data set moves.
-    labels: np.ndarray
 
     def __len__(self) -> int:
-        return len(self.labels)
+        return len(self.names)
 
     def take(self, rows: np.ndarray | slice) -> Self:
         columns = {name: value[rows] for name, value in vars(self).items() if isinstance(value, np.ndarray)}
@@ -30,6 +28,10 @@ class Pixels(_Columns):
     """Pictures of one size, in memory."""
 
     pixels: np.ndarray
+
+    @property
+    def channels(self) -> int:
+        return self.pixels.shape[-1]
 
     def reader(self) -> Callable[[tf.Tensor], tf.Tensor]:
         with tf.device("CPU"):
@@ -46,11 +48,12 @@ class Encoded(_Columns):
     stamps: np.ndarray  # Size and modification time, which tell whether a check still holds.
     record_key: str | None = None  # The feature that holds a record's image.
 
+    channels = 3  # As they are decoded.
+
     @classmethod
-    def of_files(cls, names: Sequence[str], paths: Sequence[str], labels: Sequence[int]) -> "Encoded":
+    def of_files(cls, names: Sequence[str], paths: Sequence[str]) -> "Encoded":
         return cls(
             np.array(names, object),
-            np.array(labels, np.int32),
             np.array(paths, object),
             np.full(len(paths), WHOLE_FILE),
             np.fromiter(map(stamp, paths), np.dtype((np.int64, 2)), len(paths)),
@@ -83,18 +86,6 @@ class Encoded(_Columns):
 
 
 Images = Pixels | Encoded
-
-
-@dataclasses.dataclass(frozen=True)
-class Data:
-    """A data set. With no `held_out` part, `train` is all there is."""
-
-    location: str
-    class_names: list[str]
-    train: Images
-    held_out: Images | None = None
-    split: str = "all"  # What `held_out` is called.
-    channels: int = 3
 
 
 def stamp(path: str) -> tuple[int, int]:

@@ -8,6 +8,7 @@ import dataclasses
 import hashlib
 import itertools
 import zipfile
+import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -16,12 +17,15 @@ import numpy as np
 import tensorflow as tf
 
 from keras_resnet.console import progress
-from keras_resnet.data import decoding, headers, views
-from keras_resnet.data.images import WHOLE_FILE, Encoded, Images, Pixels
-from keras_resnet.data.pillow import Unreadable
+from keras_resnet.data import views
+from keras_resnet.data.decoding import graph as decoding
+from keras_resnet.data.decoding import headers
+from keras_resnet.data.decoding.pillow import Unreadable
+from keras_resnet.data.examples import Examples
+from keras_resnet.data.images import WHOLE_FILE, Encoded, Pixels
 from keras_resnet.data.reading import read_encoded
 from keras_resnet.errors import some
-from keras_resnet.files import replacing
+from keras_resnet.storage import replacing
 
 ENTRY = np.dtype([("stamp", np.int64, 2), ("digest", np.uint64), ("label", np.int32), ("copied", bool)])
 COPY_QUALITY = 95
@@ -76,24 +80,19 @@ class Inventory:
 
 @dataclasses.dataclass(frozen=True)
 class Checked:
-    originals: Images  # Without the broken ones.
-    images: Images  # The same, with copies in the place of the files that have one.
+    examples: Examples  # Without the broken ones, and with ids and copies.
     inventory: Inventory
     broken: list[tuple[str, Unreadable]]
 
-    def take(self, rows: np.ndarray) -> "Checked":
-        originals = self.originals.take(rows)
-        inventory = Inventory(originals.names.tolist(), self.inventory.entries[rows])
-        return Checked(originals, self.images.take(rows), inventory, [])
 
-
-def check(images: Images, known: Inventory, copies: Path | None, copy_side: int) -> Checked:
+def check(examples: Examples, known: Inventory, copies: Path | None, copy_side: int) -> Checked:
     """Decode the images that `known` does not vouch for. With no `copies` folder, none are made."""
+    images, targets = examples.images, examples.targets
+    labels = targets if targets.ndim == 1 else [zlib.crc32(row.tobytes()) >> 1 for row in targets]
     entries = np.zeros(len(images), ENTRY)
     if isinstance(images, Pixels):
-        entries["digest"] = [_digest(picture.tobytes()) for picture in images.pixels]
-        entries["label"] = images.labels
-        return Checked(images, images, Inventory(images.names.tolist(), entries), [])
+        entries["digest"], entries["label"] = [_digest(picture.tobytes()) for picture in images.pixels], labels
+        return Checked(Examples(images, targets, entries["digest"]), Inventory(images.names.tolist(), entries), [])
 
     def copy_of(row: np.integer) -> str:
         return f"{copies}/{entries['digest'][row]:016x}-{copy_side}"
@@ -104,7 +103,7 @@ def check(images: Images, known: Inventory, copies: Path | None, copy_side: int)
     if copies:
         for row in np.flatnonzero(entries["copied"]):
             stale[row] |= not Path(copy_of(row)).exists()
-    entries["stamp"], entries["label"] = images.stamps, images.labels
+    entries["stamp"], entries["label"] = images.stamps, labels
 
     readable, broken = np.ones(len(images), bool), []
     pending = np.flatnonzero(stale)
@@ -127,7 +126,7 @@ def check(images: Images, known: Inventory, copies: Path | None, copy_side: int)
         paths[row], offsets[row] = copy_of(row), WHOLE_FILE
     inventory = Inventory(list(itertools.compress(images.names, readable)), entries[readable])
     fast = dataclasses.replace(images, paths=paths, offsets=offsets)
-    return Checked(images.take(readable), fast.take(readable), inventory, broken)
+    return Checked(Examples(images, targets, entries["digest"], fast).take(readable), inventory, broken)
 
 
 def _digest(data: bytes) -> int:

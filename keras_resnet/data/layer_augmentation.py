@@ -7,6 +7,8 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from keras_resnet.tasks import Task
+
 
 class LazyRandAugment(keras.layers.RandAugment):
     """Runs the operations that were drawn. The stock layer runs all eleven each time, and keeps one result."""
@@ -37,8 +39,8 @@ def _histogram(values: tf.Tensor, value_range: tuple[int, int], nbins: int) -> t
 class LayerAugmentation:
     """Keras layers applied to a batch, with their random state set from the step's seed."""
 
-    def __init__(self, name: str, layer: Callable[..., Any] | None, classes: int) -> None:
-        self.classes = classes
+    def __init__(self, name: str, layer: Callable[..., Any] | None, task: Task) -> None:
+        self.task = task
         self.layers = [] if layer is None else [layer]
         self.mixers = []
         if name == "modern":
@@ -46,7 +48,7 @@ class LayerAugmentation:
             self.mixers = [keras.layers.MixUp(0.2, dtype="float32"), keras.layers.CutMix(dtype="float32")]
 
     def __call__(self, pictures: tf.Tensor, labels: tf.Tensor, seed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """Labels come back as class numbers or, once images have been mixed, as distributions."""
+        """Labels come back as they are or, once images have been mixed, as rows of floats."""
         if not self.layers:
             return pictures, labels
         states = [
@@ -61,7 +63,7 @@ class LayerAugmentation:
             for layer in self.layers:
                 pictures = layer(pictures, training=True) if isinstance(layer, keras.Layer) else layer(pictures)
             if self.mixers:
-                batch = {"images": pictures, "labels": tf.one_hot(labels, self.classes)}
+                batch = {"images": pictures, "labels": self.task.dense(labels)}
                 mixed = [mixer(dict(batch), training=True) for mixer in self.mixers]
                 use_first = tf.equal(seeds[-1, 0] % 2, 0)
                 pictures, labels = (tf.where(use_first, mixed[0][key], mixed[1][key]) for key in batch)

@@ -7,12 +7,15 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from keras_resnet.data import augmentation, decoding, views
-from keras_resnet.data.images import UNLABELLED, Images, Pixels
+from keras_resnet.data import augmentation, views
+from keras_resnet.data.decoding import graph as decoding
+from keras_resnet.data.examples import Examples
+from keras_resnet.data.images import Images, Pixels
 from keras_resnet.data.layer_augmentation import LayerAugmentation
 from keras_resnet.data.reading import is_framed
 from keras_resnet.data.streams import PARALLEL_READS, no_autograph, ready
 from keras_resnet.framing import Framing
+from keras_resnet.tasks import Task
 
 ORDER, DRAWS, LAYERS = range(3)  # Independent random streams.
 PARALLEL_BATCHES = 4  # Keras's augmentation layers hold many float copies of a batch.
@@ -25,9 +28,10 @@ class Feed:
 
     framing: Framing
     channels: int
-    classes: int
+    task: Task
     batch_size: int
     augment: str = "none"
+    mirror: bool = True
     layer: Callable[..., Any] | None = None
     seed: int = 0
     worker: int = 0
@@ -37,10 +41,11 @@ class Feed:
     def local_batch_size(self) -> int:
         return self.batch_size // self.workers
 
-    def training(self, images: Images, first_step: int = 0) -> tf.data.Dataset:
-        """Endless (pictures, labels). Each epoch is a new order, less the last incomplete batch."""
+    def training(self, examples: Examples, first_step: int = 0) -> tf.data.Dataset:
+        """Endless (pictures, targets). Each epoch is a new order, less the last incomplete batch."""
+        images = examples.quickest
         steps_per_epoch = len(images) // self.batch_size
-        labels = _on_host(images.labels)
+        labels = _on_host(examples.targets)
 
         def epoch_rows(epoch: tf.Tensor) -> tf.data.Dataset:
             keys = tf.random.stateless_uniform([len(images)], self._seed(ORDER, epoch), dtype=tf.float64)
@@ -53,9 +58,11 @@ class Feed:
         def with_draws(step: tf.Tensor, rows: tf.Tensor) -> tuple[tf.Tensor, ...]:
             shape = [self.workers, self.local_batch_size, augmentation.DRAWS]
             draws = tf.random.stateless_uniform(shape, self._seed(DRAWS, step))[self.worker]
+            if not self.mirror:
+                draws = tf.maximum(draws, tf.one_hot(augmentation.FLIP, augmentation.DRAWS))
             return tf.ensure_shape(rows, shape[1:2]), draws
 
-        layers = LayerAugmentation(self.augment, self.layer, self.classes)
+        layers = LayerAugmentation(self.augment, self.layer, self.task)
 
         def finish(step: tf.Tensor, batch: tuple[tf.Tensor, ...]) -> tuple[tf.Tensor, tf.Tensor]:
             pictures, rows, draws = batch
@@ -69,19 +76,17 @@ class Feed:
         return ready(batches.map(no_autograph(finish), PARALLEL_BATCHES if layers.layers else None))
 
     def evaluation(self, images: Images) -> tf.data.Dataset:
-        """Each image once. Filler, labelled UNLABELLED, makes all workers' batches equal."""
+        """Each picture once, in order. The last is repeated to make all workers' batches equal."""
         batches = -(-len(images) // self.batch_size)
         rows = np.arange(batches * self.batch_size).reshape(batches, self.workers, -1)[:, self.worker]
-        labels = np.append(images.labels, np.full(self.batch_size, UNLABELLED, np.int32))[rows]
-        plan = tf.data.Dataset.from_tensor_slices((np.minimum(rows, len(images) - 1), labels))
-        loaded = self._load(images, plan, "none")
-        return ready(loaded.map(no_autograph(lambda pictures, _, labels: (pictures, labels))))
+        plan = tf.data.Dataset.from_tensor_slices((np.minimum(rows, len(images) - 1), rows))
+        return ready(self._load(images, plan, "none").map(no_autograph(lambda pictures, *_: pictures)))
 
     def _seed(self, stream: int, counter: tf.Tensor) -> tf.Tensor:
         return tf.stack([tf.constant(3 * self.seed + stream, tf.int64), counter])
 
     def _load(self, images: Images, plan: tf.data.Dataset, augment: str) -> tf.data.Dataset:
-        """Put pictures in front of each (rows, draws): random windows, or else centre views."""
+        """Put pictures in front of each (rows, draws): random windows, or else framed pictures."""
         read = images.reader()
         window = augmentation.WINDOWS.get(augment)
         if not window and is_framed(images, self.framing, self.channels):
@@ -94,24 +99,24 @@ class Feed:
             item = read(row)
             if not window:
                 return (
-                    views.center(decode(item, self.framing.short_side), self.framing, self.channels),
+                    views.framed(decode(item, self.framing.short_side), self.framing, self.channels),
                     row,
                     draws,
                 )
 
             def cut() -> tf.Tensor:
                 picture = decode(item, copy_side(self.framing))
-                box = augmentation.place_window(window, tf.shape(picture)[:2], draws)
+                box = augmentation.place_window(window, tf.shape(picture)[:2], draws, self.framing)
                 crop = picture[box[0] : box[0] + box[2], box[1] : box[1] + box[3]]
                 return tf.ensure_shape(crop, [None, None, picture.shape[-1]])
 
             def decode_only_the_window() -> tf.Tensor:
                 # The check has replaced every JPEG that is not upright.
-                box = augmentation.place_window(window, decoding.jpeg_size(item), draws)
+                box = augmentation.place_window(window, decoding.jpeg_size(item), draws, self.framing)
                 return tf.io.decode_and_crop_jpeg(item, box, channels=3, dct_method=decoding.JPEG_TRANSFORM)
 
             crop = cut() if isinstance(images, Pixels) else tf.cond(tf.io.is_jpeg(item), decode_only_the_window, cut)
-            picture = augmentation.finish_window(augment, crop, self.framing.size, draws)
+            picture = augmentation.finish_window(augment, crop, self.framing, draws)
             return views.with_channels(picture, self.channels), row, draws
 
         pictures = plan.unbatch().map(no_autograph(load), PARALLEL_READS)
@@ -120,7 +125,7 @@ class Feed:
 
 def copy_side(framing: Framing) -> int:
     """The largest short side that training scales a picture to."""
-    return framing.size * augmentation.PAPER_SHORT_SIDES[1] // views.PAPER_SIZE
+    return max(framing.shape) * augmentation.PAPER_SHORT_SIDES[1] // views.PAPER_SIZE
 
 
 def _on_host(values: np.ndarray) -> tf.Tensor:

@@ -1,6 +1,8 @@
 """Going through a set of images once, in order, without losing sight of those that fail."""
 
+import contextlib
 import itertools
+import math
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -9,15 +11,20 @@ import numpy as np
 import tensorflow as tf
 
 from keras_resnet.console import log, progress
-from keras_resnet.data import decoding, pillow, views
+from keras_resnet.data import views
+from keras_resnet.data.decoding import graph as decoding
+from keras_resnet.data.decoding import pillow
+from keras_resnet.data.decoding.pillow import Unreadable
 from keras_resnet.data.images import Encoded, Images, Pixels
-from keras_resnet.data.pillow import Unreadable
 from keras_resnet.data.streams import PARALLEL_READS, no_autograph, ready
 from keras_resnet.errors import InputError
 from keras_resnet.framing import Framing
 
 MAX_FILE_BYTES = 2**31 - 1
 CHUNK = 32
+SIZE_SAMPLE = 64
+IN_MEMORY_PIXELS, IN_MEMORY_BYTES = 64**2, 2**29  # Pictures this small are decoded once, if they fit in this.
+STATISTICS_PIXELS = 2**26  # About how many pixels the mean and deviation are taken from.
 
 
 def read_encoded(
@@ -58,9 +65,10 @@ def read_encoded(
 
 
 def read_views(
-    images: Images, view: Callable[[tf.Tensor], Sequence[tf.Tensor]], least_side: int, chunk: int = CHUNK
+    images: Images, view: Callable[[tf.Tensor], Sequence[tf.Tensor]], least_side: int, shapes_vary: bool = False
 ) -> Iterator[Sequence[Any] | Unreadable]:
-    """`view` of each picture. Use `chunk=1` if its shapes vary."""
+    """`view` of each picture."""
+    chunk = 1 if shapes_vary else CHUNK
     if isinstance(images, Encoded):
         return read_encoded(
             images,
@@ -75,30 +83,69 @@ def read_views(
     return (result for columns in chunks for result in zip(*columns, strict=True))
 
 
-def read_centers(images: Images, framing: Framing, channels: int) -> Iterator[Sequence[Any] | Unreadable]:
-    if is_framed(images, framing, channels):
-        return zip(images.pixels, strict=True)  # type: ignore[union-attr]
-    return read_views(images, lambda picture: [views.center(picture, framing, channels)], framing.short_side)
+def read_framed(images: Images, framing: Framing, channels: int) -> Iterator[Sequence[Any] | Unreadable]:
+    return read_views(images, *views.viewing("center", framing, channels))
 
 
 def is_framed(images: Images, framing: Framing, channels: int) -> bool:
-    """Whether the pictures already are their own centre views."""
+    """Whether the pictures already are as the model sees them."""
     shape = (*framing.shape, channels)
     return isinstance(images, Pixels) and images.pixels.shape[1:] == shape and framing.crop_fraction >= 1
 
 
-def load_centers(images: Images, framing: Framing, channels: int) -> Pixels:
-    """The centre views of images that have been checked, in memory."""
+def load_framed(images: Images, framing: Framing, channels: int) -> Pixels:
+    """Images that have been checked, as the model sees them, in memory."""
     if isinstance(images, Pixels) and is_framed(images, framing, channels):
         return images
     pixels = np.empty((len(images), *framing.shape, channels), np.uint8)
     with progress("Loading", len(images)) as bar:
-        for row, result in enumerate(read_centers(images, framing, channels)):
+        for row, result in enumerate(read_framed(images, framing, channels)):
             if isinstance(result, Unreadable):
                 raise InputError(f"{images.names[row]} cannot be read: {result}.")
             pixels[row] = result[0]
             bar.update()
-    return Pixels(images.names, images.labels, pixels)
+    return Pixels(images.names, pixels)
+
+
+def in_memory_if_small(images: Images, framing: Framing, channels: int) -> Images:
+    pixels = math.prod(framing.shape)
+    is_small = pixels <= IN_MEMORY_PIXELS and len(images) * pixels * channels <= IN_MEMORY_BYTES
+    return load_framed(images, framing, channels) if is_small else images
+
+
+def pixel_statistics(images: Images, framing: Framing, channels: int) -> list[np.ndarray]:
+    """The mean and the deviation of each channel."""
+    count = max(1, STATISTICS_PIXELS // math.prod(framing.shape))
+    rows = np.sort(np.random.default_rng(0).permutation(len(images))[:count])
+    pixels, levels = load_framed(images.take(rows), framing, channels).pixels, np.arange(256)
+    histograms = [
+        sum(np.bincount(part[..., channel].ravel(), minlength=256) for part in np.array_split(pixels, 64))
+        for channel in range(channels)
+    ]
+    shares = np.array(histograms) / pixels[..., 0].size
+    mean = shares @ levels
+    return [mean, np.sqrt(np.maximum(shares @ levels**2 - mean**2, 1))]
+
+
+def sample_sizes(images: Images) -> np.ndarray:
+    """The (height, width) of a few images spread through the set."""
+    if isinstance(images, Pixels):
+        return np.array([images.pixels.shape[1:3]])
+    sizes = []
+    for row in np.unique(np.linspace(0, len(images) - 1, SIZE_SAMPLE).astype(int)):
+        with contextlib.suppress(Unreadable, OSError):  # The full check names it.
+            sizes.append(pillow.size_of(images.read(row)))
+    return np.array(sizes or [Framing().shape])
+
+
+def typical_side(sizes: np.ndarray) -> int:
+    """The median short side."""
+    return int(np.sort(sizes.min(axis=1))[len(sizes) // 2])
+
+
+def require_channels(found: int, channels: int) -> None:
+    if found != channels and {found, channels} != {1, 3}:
+        raise InputError(f"The model takes {channels} channels, and the images have {found}. Make them agree.")
 
 
 def report_broken(broken: Sequence[tuple[str, Unreadable]], skip: bool) -> None:

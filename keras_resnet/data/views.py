@@ -1,6 +1,6 @@
 """What a model is shown of a picture at test time. Evaluation, prediction and the export share it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import tensorflow as tf
 
@@ -44,7 +44,22 @@ def _middle(picture: tf.Tensor, scaled: tf.Tensor, most: Sequence[int], framing:
     return resample(picture, scaled, corner, size, framing.interpolation)
 
 
-def _whole(picture: tf.Tensor, cover: Sequence[int], framing: Framing, channels: int) -> tf.Tensor:
+def _all_of(picture: tf.Tensor, shape: Sequence[int], framing: Framing) -> tf.Tensor:
+    """The whole picture in that shape: stretched, or in its own proportions on black."""
+    frame = size = tf.constant(shape)
+    if framing.mode == "fit":
+        own = tf.cast(tf.shape(picture)[:2], tf.float32)
+        size = tf.clip_by_value(tf.cast(own * tf.reduce_min(shape / own) + 0.5, tf.int32), 1, frame)
+    scaled = resample(picture, size, tf.zeros(2), size, framing.interpolation)
+    before = (frame - size) // 2
+    margins = tf.pad(tf.stack([before, frame - size - before], axis=1), [[0, 1], [0, 0]])
+    return tf.pad(scaled, margins) if framing.mode == "fit" else scaled
+
+
+def _enlarged(picture: tf.Tensor, cover: Sequence[int], framing: Framing, channels: int) -> tf.Tensor:
+    """The picture at a size that covers `cover`, in the proportions that the model knows."""
+    if framing.mode != "crop":
+        return with_channels(_all_of(picture, cover, framing), channels)
     most = [MAX_ASPECT * side for side in cover]
     return with_channels(_middle(picture, scaled_size(picture, cover), most, framing), channels)
 
@@ -59,8 +74,10 @@ def with_channels(pictures: tf.Tensor, channels: int) -> tf.Tensor:
     return tf.cast(luma + 0.5, tf.uint8)
 
 
-def center(picture: tf.Tensor, framing: Framing, channels: int) -> tf.Tensor:
+def framed(picture: tf.Tensor, framing: Framing, channels: int) -> tf.Tensor:
     def fit() -> tf.Tensor:
+        if framing.mode != "crop":
+            return _all_of(picture, framing.shape, framing)
         return _middle(picture, scaled_size(picture, framing.cover), framing.shape, framing)
 
     if framing.crop_fraction >= 1:  # Small pictures usually are their own view.
@@ -70,22 +87,31 @@ def center(picture: tf.Tensor, framing: Framing, channels: int) -> tf.Tensor:
     return tf.ensure_shape(with_channels(view, channels), [*framing.shape, channels])
 
 
+def viewing(views: str, framing: Framing, channels: int) -> tuple[Callable[[tf.Tensor], list[tf.Tensor]], int]:
+    """The function that gives one of `VIEWS`, and the short side that a picture needs for it."""
+    if views == "multiscale":
+        return lambda picture: scales(picture, framing, channels), max(scale_shapes(framing)[-1])
+    if views == "10crop":
+        return lambda picture: ten_crops(picture, framing, channels), framing.short_side
+    return lambda picture: [framed(picture, framing, channels)], framing.short_side
+
+
 def ten_crops(picture: tf.Tensor, framing: Framing, channels: int) -> list[tf.Tensor]:
     """One batch: the four corners and the centre, each also mirrored."""
-    whole = _whole(picture, framing.cover, framing, channels)
+    whole = _enlarged(picture, framing.cover, framing, channels)
     vertical, horizontal = ((slice(None, side), slice(-side, None)) for side in framing.shape)
     corners = [whole[rows, columns] for rows in vertical for columns in horizontal]
-    return [_with_mirrors(tf.stack([*corners, center(picture, framing, channels)]))]
+    return [_with_mirrors(tf.stack([*corners, framed(picture, framing, channels)]))]
 
 
 def scales(picture: tf.Tensor, framing: Framing, channels: int) -> list[tf.Tensor]:
     """A batch for each of the paper's test scales: the whole picture and its mirror image."""
-    wholes = (_whole(picture, (side, side), framing, channels) for side in scale_sides(framing))
+    wholes = (_enlarged(picture, shape, framing, channels) for shape in scale_shapes(framing))
     return [_with_mirrors(whole[tf.newaxis]) for whole in wholes]
 
 
-def scale_sides(framing: Framing) -> list[int]:
-    return [side * framing.size // PAPER_SIZE for side in PAPER_TEST_SIDES]
+def scale_shapes(framing: Framing) -> list[list[int]]:
+    return [[side * scale // PAPER_SIZE for side in framing.shape] for scale in PAPER_TEST_SIDES]
 
 
 def _with_mirrors(pictures: tf.Tensor) -> tf.Tensor:

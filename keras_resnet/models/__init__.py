@@ -1,1 +1,1 @@
-"""Layers, blocks, builders and pretrained weights. They run on every Keras backend."""
+"""Layers, blocks and builders, and the anatomy of any Keras model."""

@@ -7,14 +7,15 @@ from typing import Any
 
 import keras
 
+from keras_resnet.architecture import Architecture, Shortcut, cifar_family, imagenet_family
 from keras_resnet.errors import InputError, require_choice, require_count
 from keras_resnet.framing import Framing
-from keras_resnet.models.architecture import Architecture, Shortcut, cifar_family, imagenet_family
-from keras_resnet.models.layers import Classifier, ImageNormalization
-from keras_resnet.models.model import ResNetModel
+from keras_resnet.models.heads import Classifier
+from keras_resnet.models.layers import ImageNormalization, require_channels_last
+from keras_resnet.models.model import ResNetModel, copy_weights
 from keras_resnet.models.network import LAYOUT, Network
-from keras_resnet.models.weight_files import find_weights
-from keras_resnet.models.weights import HEAD, NORMALIZATION, Weights
+from keras_resnet.weights.finding import find_weights
+from keras_resnet.weights.weights import HEAD, NORMALIZATION, Weights
 
 POOLINGS = {"avg": keras.layers.GlobalAveragePooling2D, "max": keras.layers.GlobalMaxPooling2D}
 DEFAULT_FRAMINGS = {"imagenet": Framing(), "cifar": Framing(32, crop_fraction=1.0)}
@@ -26,6 +27,11 @@ class _UnlessWeightsDiffer(int):
     """A default number of classes, which yields to the head that the weights bring."""
 
 
+class _UnlessTaskDiffers(str):
+    """A default activation, which yields to the task of the head that the weights bring."""
+
+
+SOFTMAX = _UnlessTaskDiffers("softmax")
 IMAGENET_CLASSES = _UnlessWeightsDiffer(1000)
 CIFAR_CLASSES = _UnlessWeightsDiffer(10)
 
@@ -42,7 +48,7 @@ def ResNet(
     input_shape: Sequence[int | None] | None = None,
     pooling: str | None = None,
     classes: int = IMAGENET_CLASSES,
-    classifier_activation: Any = "softmax",
+    classifier_activation: Any = SOFTMAX,
     name: str | None = None,
     shortcut: Shortcut | None = None,
     variant: str | None = None,
@@ -67,7 +73,7 @@ def ResNet(
         input_shape: (height, width, channels). Height and width may be None.
         pooling: None, "avg" or "max", for `include_top=False`.
         classes: The head's size. A number other than the weights' gives a new head.
-        classifier_activation: The head's activation; None gives logits.
+        classifier_activation: The head's activation; None gives logits. A trained head brings its own.
         name: The model's name.
         shortcut: "A", "B", "C", "highway", "none", or a function `(x, filters, stride, name)`.
         variant: "v1" strides in a bottleneck's first 1x1, as the paper does; "v1.5" in its 3x3.
@@ -89,10 +95,12 @@ def ResNet(
         if weights.classes is None:
             raise InputError(f"{weights.source} has no head. Pass include_top=False, or classes= for a new one.")
         classes = weights.classes
+    if isinstance(classifier_activation, _UnlessTaskDiffers):
+        classifier_activation = (weights and classes == weights.classes and weights.activation) or "softmax"
 
     framing = weights.framing if weights else DEFAULT_FRAMINGS[architecture.stem]
-    side = framing.size if include_top else None
-    images = _images(input_tensor, input_shape, (side, side, weights.channels if weights else 3))
+    sides = framing.shape if include_top else (None, None)
+    images = _images(input_tensor, input_shape, (*sides, weights.channels if weights else 3))
     channels = images.shape[-1]
     if weights and channels not in (1, weights.channels):
         raise InputError(
@@ -116,7 +124,7 @@ def ResNet(
     model = ResNetModel(inputs, x, name=name or f"resnet{architecture.depth}")
     if weights:
         body = ResNetModel(images, x) if input_tensor is not None else model
-        weights.copy_to(body, head=classes == weights.classes)
+        copy_weights(weights, body, head=classes == weights.classes)
     return model
 
 
@@ -135,8 +143,9 @@ def _images(tensor: Any, shape: Sequence[int | None] | None, default: tuple[Any,
     if tensor is not None:
         shape = tensor.shape[1:]
     shape = default if shape is None else tuple(shape)
-    if len(shape) != 3 or not shape[-1]:
-        raise InputError(f"input_shape must be (height, width, channels), with known channels; got {shape}.")
+    if len(shape) != 3:
+        raise InputError(f"input_shape must be (height, width, channels); got {shape}.")
+    require_channels_last(shape, keras.config.image_data_format())
     if tensor is None:
         return keras.Input(shape)
     return tensor if keras.backend.is_keras_tensor(tensor) else keras.Input(tensor=tensor, shape=shape)
@@ -155,7 +164,7 @@ def _numbered_builder(depth: int) -> Callable[..., ResNetModel]:
         input_shape: Sequence[int | None] | None = None,
         pooling: str | None = None,
         classes: int = IMAGENET_CLASSES,
-        classifier_activation: Any = "softmax",
+        classifier_activation: Any = SOFTMAX,
         name: str = f"resnet{depth}",
         *,
         shortcut: Shortcut | None = None,

@@ -7,7 +7,7 @@ from typing import Any
 import keras
 
 from keras_resnet.errors import InputError
-from keras_resnet.models.inspection import walk_layers
+from keras_resnet.models.walking import walk_layers
 
 
 def costs_by_stage(model: keras.Model) -> list[dict[str, Any]]:

@@ -53,7 +53,7 @@ def centred_3x3(x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
 
         return tf.nn.conv2d(x, kernel, 1, "SAME"), gradients
 
-    return convolve(x, kernel)
+    return convolve(x, tf.identity(kernel))  # Run eagerly, a custom gradient refuses to read a variable.
 
 
 def _filter_gradient(x: tf.Tensor, upstream: tf.Tensor) -> tf.Tensor:

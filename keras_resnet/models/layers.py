@@ -1,4 +1,4 @@
-"""The layers at a ResNet's two ends, which carry what is known about its weights, and shortcut A."""
+"""A ResNet's first layer, which carries what is known about its weights, and shortcut A."""
 
 import dataclasses
 import json
@@ -8,30 +8,31 @@ from typing import Any
 import keras
 import numpy as np
 
+from keras_resnet.architecture import Architecture
 from keras_resnet.errors import InputError
 from keras_resnet.framing import Framing
-from keras_resnet.models.architecture import Architecture
-
-IMAGENET_MEAN = (123.675, 116.28, 103.53)
-IMAGENET_STD = (58.395, 57.12, 57.375)
-NOTES_KEY = "notes"  # The entry of a layer in a weights file that holds JSON.
+from keras_resnet.weights.weights import IMAGENET_MEAN, IMAGENET_STD, NOTES_KEY, decode_notes
 
 
-def decode_notes(stored: Any) -> dict[str, Any]:
-    return json.loads(np.asarray(stored).tobytes())
+def require_channels_last(shape: Sequence[int | None], layout: str) -> None:
+    """`layout` is the one that the user works in."""
+    first, channels = shape[0], shape[-1]
+    is_picture = channels is not None and channels <= 4
+    if not is_picture and (layout == "channels_first" or first in (1, 3) or channels is None):
+        raise InputError(
+            f"The input's shape must be (height, width, channels), with known channels; got {tuple(shape)}. "
+            "channels_first is not supported: put the channels last."
+        )
 
 
-class _Annotated(keras.layers.Layer):
-    """A layer whose notes travel in its config and also in files that hold weights only."""
+class NotesInWeights(keras.layers.Layer):
+    """A layer whose notes travel in files that hold weights only."""
 
     def notes(self) -> dict[str, Any]:
         raise NotImplementedError
 
     def adopt_notes(self, notes: dict[str, Any]) -> None:
         raise NotImplementedError
-
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), **self.notes()}
 
     def save_own_variables(self, store: Any) -> None:
         super().save_own_variables(store)
@@ -45,17 +46,26 @@ class _Annotated(keras.layers.Layer):
 
 
 @keras.saving.register_keras_serializable("keras_resnet")
-class ImageNormalization(_Annotated):
-    """Maps pixels in 0-255 to `(x - mean) / std`, and records the architecture and the framing.
+class ImageNormalization(NotesInWeights):
+    """Maps pixels in 0-255 to `(x - mean) / std`, and records the architecture, the framing, and
+    whether the weights were loaded or trained.
 
     A one-channel input broadcasts against three means, so grey pictures can use RGB weights.
     """
 
-    def __init__(self, channels: int, architecture: dict[str, Any], framing: dict[str, Any], **kwargs: Any) -> None:
+    def __init__(
+        self,
+        channels: int,
+        architecture: dict[str, Any],
+        framing: dict[str, Any],
+        pretrained: bool = False,
+        **kwargs: Any,
+    ) -> None:
         super().__init__(autocast=False, **kwargs)
         self.channels = channels
         self.architecture = Architecture.of(**architecture)
         self.framing = Framing(**framing)
+        self.pretrained = pretrained
         self.mean = self._statistic("mean", IMAGENET_MEAN)
         self.std = self._statistic("std", IMAGENET_STD)
         self.built = True
@@ -83,11 +93,16 @@ class ImageNormalization(_Annotated):
             "channels": self.channels,
             "architecture": dataclasses.asdict(self.architecture),
             "framing": dataclasses.asdict(self.framing),
+            "pretrained": self.pretrained,
         }
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), **self.notes()}
 
     def adopt_notes(self, notes: dict[str, Any]) -> None:
         self.require_architecture(Architecture.of(**notes["architecture"]), "These weights")
         self.framing = Framing(**notes["framing"])
+        self.pretrained = notes.get("pretrained", True)
 
     def require_architecture(self, of_weights: Architecture, source: str) -> None:
         if wrong := of_weights.contradictions(**dataclasses.asdict(self.architecture)):
@@ -95,22 +110,6 @@ class ImageNormalization(_Annotated):
                 f"{source} cannot go into this model: it has {'; '.join(wrong)}. "
                 "Pass them as weights= to the matching builder, without those options."
             )
-
-
-@keras.saving.register_keras_serializable("keras_resnet")
-class Classifier(_Annotated, keras.layers.Dense):
-    """A dense head that knows its class names, so that replacing the head drops them."""
-
-    def __init__(self, units: int, class_names: Sequence[str] | None = None, **kwargs: Any) -> None:
-        super().__init__(units, **kwargs)
-        self.adopt_notes({"class_names": class_names})
-
-    def notes(self) -> dict[str, Any]:
-        return {"class_names": None if self.class_names is None else list(self.class_names)}
-
-    def adopt_notes(self, notes: dict[str, Any]) -> None:
-        names = notes["class_names"]
-        self.class_names = None if names is None else tuple(names)
 
 
 @keras.saving.register_keras_serializable("keras_resnet")

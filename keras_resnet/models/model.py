@@ -3,6 +3,7 @@
 import contextlib
 import re
 import sys
+import warnings
 from collections.abc import Iterator
 from os import PathLike
 from typing import Any
@@ -10,11 +11,13 @@ from typing import Any
 import keras
 from keras.src.models.functional import Functional
 
-from keras_resnet.errors import InputError
-from keras_resnet.models.architecture import MAX_BLOCKS
-from keras_resnet.models.inspection import class_names_of
+from keras_resnet.architecture import MAX_BLOCKS
+from keras_resnet.errors import InputError, some
+from keras_resnet.models.heads import Classifier, notes_of
 from keras_resnet.models.layers import ImageNormalization
-from keras_resnet.models.weight_files import read_weights_file
+from keras_resnet.models.walking import layers_of, walk_layers
+from keras_resnet.weights.finding import read_weights_file
+from keras_resnet.weights.weights import HEAD, Weights
 
 
 @contextlib.contextmanager
@@ -39,7 +42,7 @@ class ResNetModel(Functional):
     def load_weights(self, filepath: str | PathLike[str], skip_mismatch: bool = False, **kwargs: Any) -> None:
         """Load a Keras, `keras.applications` or timm file. On an error, nothing has changed."""
         weights = read_weights_file(filepath)
-        weights.copy_to(self, skip_mismatch=skip_mismatch)
+        copy_weights(weights, self, skip_mismatch=skip_mismatch)
         if weights.has_optimizer and self.compiled:
             super().load_weights(filepath, skip_mismatch=skip_mismatch, **kwargs)
 
@@ -56,12 +59,43 @@ class ResNetModel(Functional):
 
     @property
     def class_names(self) -> list[str] | None:
-        return class_names_of(self)
+        return notes_of(self)["class_names"]
 
     @property
     def pyramid_level_inputs(self) -> dict[str, str]:
         """The name of each stage's last layer, by pyramid level. keras-cv's tasks read this."""
         return _stage_outputs(self)
+
+
+def copy_weights(weights: Weights, model: keras.Model, *, head: bool = True, skip_mismatch: bool = False) -> None:
+    """Check everything, then assign. With `head=False`, the model keeps its own head."""
+    normalization = layers_of(model, ImageNormalization)[0]
+    normalization.require_architecture(weights.architecture, f"The weights in {weights.source}")
+    ours = {layer.name: layer for layer in walk_layers(model) if layer.weights}
+    if not head:
+        ours.pop(HEAD, None)
+    misfits = [name for name, layer in ours.items() if not _fits(layer, weights)]
+    if misfits and not skip_mismatch:
+        raise InputError(
+            f"The weights in {weights.source} do not fit these layers: {some(misfits)}. "
+            "For other classes, channels or tasks, pass them to a builder as weights=."
+        )
+    if misfits:
+        warnings.warn(f"Skipped layers that {weights.source} does not fit: {some(misfits, 20)}.", stacklevel=3)
+    for name in ours.keys() - misfits:
+        ours[name].load_own_variables({str(number): array for number, array in enumerate(weights.arrays[name])})
+        if isinstance(ours[name], Classifier):
+            ours[name].adopt_notes(weights.head_notes)
+    normalization.framing, normalization.pretrained = weights.framing, True
+
+
+def _fits(layer: keras.Layer, weights: Weights) -> bool:
+    is_tasked = isinstance(layer, Classifier) and weights.activation is not None
+    if is_tasked and layer.activation.__name__ not in ("linear", weights.activation):
+        return False  # A softmax over tags or numbers would be nonsense.
+    # Files hold a kernel with its LoRA update merged in.
+    shapes = [tuple(weight.shape) for weight in layer.weights if not weight.name.startswith("lora_")]
+    return shapes == [array.shape for array in weights.arrays.get(layer.name, [])]
 
 
 def _stage_outputs(model: keras.Model) -> dict[str, str]:

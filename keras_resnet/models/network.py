@@ -6,22 +6,22 @@ from typing import Any
 import keras
 from keras import KerasTensor, layers
 
-from keras_resnet.errors import InputError, require_choice
-from keras_resnet.models.architecture import (
+from keras_resnet.architecture import (
     BLOCKS,
+    BN_EPSILON,
     CUSTOM_SHORTCUT,
     SHORTCUTS,
     STEM_STRIDES,
     Architecture,
     Shortcut,
 )
+from keras_resnet.errors import InputError, require_choice
 from keras_resnet.models.batch_norm import FusedBatchNormalization
 from keras_resnet.models.convolution import Conv2D
 from keras_resnet.models.layers import PaddedIdentity
 
-# Keras's defaults (0.99 and 1e-3) leave a short run with statistics that fail in inference mode.
+# Keras's defaults (0.99, and an epsilon of 1e-3) leave a short run with statistics that fail in inference mode.
 BN_MOMENTUM = 0.9
-BN_EPSILON = 1e-5
 HIGHWAY_GATE_BIAS = -2.0  # A block starts by carrying most of its input through.
 LAYOUT = "channels_last"
 

@@ -10,10 +10,10 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_resnet.analysis.plots import Panel, draw
 from keras_resnet.models.builders import ResNet34
 from keras_resnet.models.costs import costs_by_stage
-from keras_resnet.runs import RunFolder
+from keras_resnet.reports.plots import Panel, draw
+from keras_resnet.runs.folder import RunFolder
 from keras_resnet.studies.catalog import Contender
 
 

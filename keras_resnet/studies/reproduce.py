@@ -1,26 +1,26 @@
 """Running a study."""
 
-import dataclasses
 import itertools
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from keras_resnet.analysis.diagnostics import analyze, panels
-from keras_resnet.analysis.plots import draw
 from keras_resnet.console import log
-from keras_resnet.data.images import Data
-from keras_resnet.data.reading import load_centers
-from keras_resnet.data.sources import open_data, typical_side
-from keras_resnet.errors import InputError, RunStopped, local_path, require_choice, require_count, some
-from keras_resnet.files import write_json, write_text
+from keras_resnet.data.examples import DataSet, Examples
+from keras_resnet.data.reading import load_framed, sample_sizes, typical_side
+from keras_resnet.data.sources.opening import open_data
+from keras_resnet.errors import InputError, Location, RunStopped, local_path, require_choice, require_count, some
 from keras_resnet.framing import Framing
-from keras_resnet.runs import Location, RunFolder
+from keras_resnet.reports.plots import draw
+from keras_resnet.runs.claiming import DEFAULT_PARENT, HARMLESS
+from keras_resnet.runs.folder import RunFolder
+from keras_resnet.runs.recipes import RECIPES, Recipe
+from keras_resnet.storage import write_json, write_text
 from keras_resnet.studies import reporting
 from keras_resnet.studies.catalog import STUDIES
-from keras_resnet.training.claiming import DEFAULT_PARENT, HARMLESS
-from keras_resnet.training.planning import CIFAR_SIDE, small_stem_side
-from keras_resnet.training.recipes import RECIPES, Recipe
+from keras_resnet.studies.diagnostics import analyze, panels
+from keras_resnet.tasks import SingleLabel
+from keras_resnet.training.defaults import small_stem_side
 from keras_resnet.training.train import train
 
 COSTS = "costs"
@@ -66,7 +66,7 @@ def reproduce(
         require_choice("recipe", recipe, RECIPES)
     folder = DEFAULT_PARENT / study if out is None else local_path("out", out)
     _require_ours(folder)
-    images = _in_memory(open_data(data))
+    images = _in_memory(open_data(data, SingleLabel))
 
     runs = {name: [folder / RUNS / f"{name}-seed{seed}" for seed in range(seeds)] for name in contenders}
     for number, (seed, name) in enumerate(itertools.product(range(seeds), contenders), start=1):
@@ -101,10 +101,9 @@ def _require_ours(folder: Path) -> None:
         raise InputError(f"{folder} holds other work ({some(sorted(names), 3)}). Name a new or empty folder as --out.")
 
 
-def _in_memory(data: Data) -> Data:
+def _in_memory(data: DataSet) -> DataSet:
     """Decoded once for all the runs, at the size that `train` would choose."""
     if not data.held_out:
         raise InputError(f"{data.location} has no test or val split, and a study's runs must share one. Split it.")
-    framing = Framing(small_stem_side(typical_side(data.train) or CIFAR_SIDE), crop_fraction=1.0)
-    train, held_out = (load_centers(images, framing, data.channels) for images in (data.train, data.held_out))
-    return dataclasses.replace(data, train=train, held_out=held_out)
+    framing = Framing(small_stem_side(typical_side(sample_sizes(data.train.images))), crop_fraction=1.0)
+    return data.with_parts([Examples(load_framed(p.images, framing, data.channels), p.targets) for p in data.parts])

@@ -1,1 +1,1 @@
-"""Recipes, the step, the loop, strategies and checkpoints."""
+"""From a request to a finished run. train.py reads from top to bottom."""

@@ -1,10 +1,11 @@
 """The weight updates. Every replica applies them to its own copy."""
 
 import collections
+from collections.abc import Sequence
 
 import tensorflow as tf
 
-from keras_resnet.training.recipes import Recipe
+from keras_resnet.runs.recipes import Recipe
 
 ADAM_SQUARES_DECAY = 0.99
 ADAM_VECTOR_SIZE = 0.2  # The typical size that is assumed for biases and batch normalisation.
@@ -31,6 +32,9 @@ class Momentum:
         self.weights, self.recipe = weights, recipe
         self.state = _zeros_like(weights)
 
+    def state_names(self, weight_names: Sequence[str]) -> list[str]:
+        return [f"velocity/{name}" for name in weight_names]
+
     def apply(self, gradients: list[tf.Tensor], rate: tf.Tensor) -> None:
         for weight, velocity, gradient in zip(self.weights, self.state, gradients, strict=True):
             tf.raw_ops.ResourceApplyKerasMomentum(
@@ -55,6 +59,9 @@ class RelativeAdam:
         self.means, self.squares = _zeros_like(weights), _zeros_like(weights)
         self.steps = tf.Variable(0.0, trainable=False)
         self.state = [*self.means, *self.squares, self.steps]
+
+    def state_names(self, weight_names: Sequence[str]) -> list[str]:
+        return [*(f"{slot}/{name}" for slot in ("mean", "square") for name in weight_names), "steps"]
 
     def apply(self, gradients: list[tf.Tensor], rate: tf.Tensor) -> None:
         steps = self.steps.assign_add(1.0)
@@ -94,6 +101,10 @@ class Muon:
             for shape, indices in self.kernels_by_shape.items()
         ]
         self.state = [*self.momentum.state, *self.sums]
+
+    def state_names(self, weight_names: Sequence[str]) -> list[str]:
+        sums = [f"sums/{'x'.join(map(str, shape))}" for shape in self.kernels_by_shape]
+        return self.momentum.state_names([weight_names[index] for index in self.others]) + sums
 
     def apply(self, gradients: list[tf.Tensor], rate: tf.Tensor) -> None:
         self.momentum.apply([gradients[index] for index in self.others], rate)

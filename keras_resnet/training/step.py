@@ -1,17 +1,24 @@
 """The training step. Each replica's forward and backward pass may be compiled by XLA; the
 all-reduce and the update stay outside it, which is what makes that work under any strategy."""
 
-from collections.abc import Callable
+import collections
+import contextlib
+import re
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_resnet.models import inspection
-from keras_resnet.training.execution import Execution
+from keras_resnet.errors import InputError, some
+from keras_resnet.models.anatomy import Anatomy, run_model
+from keras_resnet.models.overrides import computing_in, overriding
+from keras_resnet.models.walking import layers_of
+from keras_resnet.runs.recipes import Recipe
+from keras_resnet.training.objective import Objective
 from keras_resnet.training.optimizers import OPTIMIZERS
-from keras_resnet.training.recipes import Recipe
+from keras_resnet.training.strategies import Execution
 
 FIRST_LOSS_SCALE = 2.0**15
 STEPS_TO_DOUBLE_SCALE = 2000
@@ -31,81 +38,141 @@ def sum_over_replicas(tensors: list[tf.Tensor]) -> list[tf.Tensor]:
     return [tf.reshape(part, tensor.shape) for part, tensor in zip(parts, tensors, strict=True)]
 
 
-class Learner:
-    """A model, its optimizer's state and the step that advances both. Create it in the strategy's scope."""
+def _stable_paths(variables: list[keras.Variable]) -> dict[int, str]:
+    """Each variable's layer and name, by its id. Keras's automatic numbers differ from one start to the next."""
+    counts: collections.Counter[str] = collections.Counter()
+    paths = {}
+    for variable in variables:
+        path = "/".join(re.sub(r"_\d+$", "", part) for part in variable.path.split("/")[-2:])
+        paths[id(variable)] = f"{path}#{counts[path]}" if counts[path] else path
+        counts[path] += 1
+    return paths
 
-    def __init__(self, model: keras.Model, recipe: Recipe, execution: Execution, class_weights: np.ndarray) -> None:
-        self.model, self.recipe, self.execution = model, recipe, execution
-        self.class_weights = class_weights.astype(np.float32)
-        self.from_logits = inspection.puts_out_logits(model)
-        self.weights = [weight.value for weight in model.trainable_weights]
-        self.optimizer = OPTIMIZERS[recipe.optimizer](self.weights, recipe)
-        self.loss_scale = tf.Variable(FIRST_LOSS_SCALE, trainable=False)
-        self.steps_since_overflow = tf.Variable(0.0, trainable=False)
+
+class Learner:
+    """A model, its optimizer's state and the step that advances both. Create it while the model is distributed."""
+
+    def __init__(self, anatomy: Anatomy, objective: Objective, recipe: Recipe, execution: Execution) -> None:
+        self.anatomy, self.objective, self.recipe, self.execution = anatomy, objective, recipe, execution
+        self.model = model = anatomy.model
+        self.norms = layers_of(model, keras.layers.BatchNormalization)
+        stages = tuple(f"conv{stage}_" for stage in range(1, recipe.frozen_stages + 1))
+        self.frozen = [layer for layer in layers_of(model, keras.Layer) if layer.name.startswith(stages)]
+        self.frozen += self.norms if recipe.freeze_bn else []
+        fixed = {id(weight) for layer in self.frozen for weight in layer.weights}
+        trained = [weight for weight in model.trainable_weights if id(weight) not in fixed]
+        self.weights = [weight.value for weight in trained]
+        with execution.strategy.scope():
+            self.optimizer = OPTIMIZERS[recipe.optimizer](self.weights, recipe)
+            self.loss_scale = tf.Variable(FIRST_LOSS_SCALE, trainable=False)
+            self.steps_since_overflow = tf.Variable(0.0, trainable=False)
         self.scales_loss = execution.precision == "float16"
 
-        head = {id(weight) for weight in inspection.head_of(model).weights}
-        body = [weight for weight in model.trainable_weights if id(weight) not in head and recipe.keep_start]
-        self._start = [(weight.value, weight.numpy()) for weight in body]
+        names = _stable_paths(model.variables)
+        slots = self.optimizer.state_names([names[id(weight)] for weight in trained])
+        # All that changes in training.
+        self.state = {f"model/{names[id(variable)]}": variable.value for variable in model.variables}
+        self.state |= {f"optimizer/{name}": slot for name, slot in zip(slots, self.optimizer.state, strict=True)}
+        self.state |= {"loss_scale": self.loss_scale, "steps_since_overflow": self.steps_since_overflow}
+        head = {id(weight) for weight in anatomy.head.weights}
+        body = [weight for weight in trained if id(weight) not in head and recipe.keep_start]
+        self._start = {names[id(weight)]: weight.numpy() for weight in body}
+
+        # The head puts out the user's units, and the optimizer sees it in standard ones: (offset, scale) by place.
+        self._units: dict[int, tuple[Any, Any]] = {}
+        if (units := objective.task.standard_units()) and anatomy.can_probe(objective.task):
+            places = (place for place, weight in enumerate(trained) if id(weight) in head)
+            self._units = {place: (units[0] * (trained[place].ndim == 1), units[1]) for place in places}
 
         run = execution.strategy.run
         differentiate = graph_function(self._differentiate, xla=True) if execution.xla else self._differentiate
         # Given a tf.function itself, `run` would compile all replicas into one XLA program, which fails.
-        self._gradients = graph_function(
-            lambda *batch: run(lambda *part: differentiate(*part), tuple(map(execution.share, batch)))
-        )
+        self._gradients = self.on_replicas(lambda *part: differentiate(*part))
         self._add = graph_function(lambda *parts: run(lambda a, b: list(map(tf.add, a, b)), parts))
         self._apply = graph_function(lambda *arguments: execution.first(run(self._update, arguments)))
         # In one graph, the parts of an accumulated batch could all be in memory at once.
         self.step = graph_function(self._step) if execution.accumulate == 1 else self._step
 
-    @property
-    def state(self) -> list[tf.Variable]:
+    def on_replicas(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """A graph that gives each replica its share of this worker's batch."""
+
+        def run(*batch: tf.Tensor) -> Any:
+            with self._as_in_training():
+                return self.execution.strategy.run(function, tuple(map(self.execution.share, batch)))
+
+        return graph_function(run)
+
+    @contextlib.contextmanager
+    def _as_in_training(self) -> Iterator[None]:
+        """Only while a graph is traced, so that callbacks see and save the model as it was given."""
+        with (
+            computing_in(self.model, self.execution.precision),
+            overriding(self.frozen, "_trainable", False),  # The public setter would also reset each variable's flag.
+            overriding(self.norms, "synchronized", self.execution.sync_bn),
+        ):
+            yield
+
+    def arrays(self) -> dict[str, np.ndarray]:
         """All that a checkpoint must hold."""
-        variables = [variable.value for variable in self.model.variables]
-        return [*variables, *self.optimizer.state, self.loss_scale, self.steps_since_overflow]
+        start = {f"start/{name}": array for name, array in self._start.items()}
+        return {name: variable.numpy() for name, variable in self.state.items()} | start
+
+    def restore(self, arrays: dict[str, np.ndarray]) -> None:
+        if missing := [name for name in self.state if name not in arrays]:
+            raise InputError(f"The checkpoint lacks {some(missing, 3)}. Pass the model that the run began with.")
+        for name, variable in self.state.items():
+            variable.assign(arrays[name])
+        self._start = {name: arrays.get(f"start/{name}", array) for name, array in self._start.items()}
 
     def blend_with_start(self) -> None:
         """Weights between the pretrained and the fine-tuned ones generalise better (Wortsman et al. 2022)."""
-        for weight, start in self._start:
+        for name, start in self._start.items():
+            weight = self.state[f"model/{name}"]
             weight.assign(weight.numpy() + self.recipe.keep_start * (start - weight.numpy()))
 
-    def _step(self, images: tf.Tensor, labels: tf.Tensor, rate: tf.Tensor, votes: tf.Tensor) -> tf.Tensor:
-        """Train on this worker's batch. Gives the global batch's loss and top-1, then `votes` summed
+    def _step(self, images: tf.Tensor, targets: tf.Tensor, rate: tf.Tensor, votes: tf.Tensor) -> tf.Tensor:
+        """Train on this worker's batch. Gives the global batch's loss and figure, then `votes` summed
         over all replicas, by which workers agree on things without another message."""
         parts = self.execution.accumulate
         sums = None
-        for batch in zip(tf.split(images, parts), tf.split(labels, parts), strict=True):
+        for batch in zip(tf.split(images, parts), tf.split(targets, parts), strict=True):
             gradients = self._gradients(*batch)
             sums = gradients if sums is None else self._add(sums, gradients)
         return self._apply(sums, rate, votes)
 
-    def _differentiate(self, images: tf.Tensor, labels: tf.Tensor) -> list[tf.Tensor]:
-        """This part's contribution to the global batch's gradients and, last, to its loss and top-1."""
-        recipe = self.recipe
-        targets = labels if labels.dtype.is_floating else tf.one_hot(labels, len(self.class_weights))
+    def _differentiate(self, images: tf.Tensor, targets: tf.Tensor) -> list[tf.Tensor]:
+        """This part's contribution to the global batch's gradients and, last, to its loss and figure."""
+        objective, batch_size = self.objective, self.recipe.batch_size
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(self.weights)
-            scores = self.model(tf.cast(images, tf.float32), training=True)
-            losses = keras.losses.categorical_crossentropy(targets, scores, self.from_logits, recipe.label_smoothing)
-            losses *= tf.linalg.matvec(targets, self.class_weights)
-            loss = tf.reduce_sum(losses + sum(self.model.losses)) / recipe.batch_size
-            scaled = loss * self.loss_scale if self.scales_loss else loss
+            outputs = run_model(self.model, images, training=True)
+            penalties = sum(tf.cast(penalty, tf.float32) for penalty in self.model.losses)
+            loss = tf.reduce_sum(objective.losses(targets, outputs) + penalties) / batch_size
+            scaled = loss * objective.gradient_scale * (self.loss_scale if self.scales_loss else 1.0)
         gradients = tape.gradient(scaled, self.weights, unconnected_gradients="zero")
-        correct = tf.cast(tf.equal(tf.argmax(scores, axis=1), tf.argmax(targets, axis=1)), tf.float32)
-        return [*gradients, tf.stack([loss, tf.reduce_sum(correct) / recipe.batch_size])]
+        figure = tf.reduce_sum(objective.figures(targets, outputs)) / batch_size
+        return [*map(tf.convert_to_tensor, gradients), tf.stack([loss, figure])]
 
     def _update(self, sums: list[tf.Tensor], rate: tf.Tensor, votes: tf.Tensor) -> tf.Tensor:
         *gradients, figures, votes = sum_over_replicas([*sums, votes])
         if self.scales_loss:
             self._descend_unless_overflowed([gradient / self.loss_scale for gradient in gradients], rate)
         else:
-            self.optimizer.apply(gradients, rate)
+            self._descend(gradients, rate)
         return tf.concat([figures, votes], axis=0)
+
+    def _descend(self, gradients: list[tf.Tensor], rate: tf.Tensor) -> None:
+        gradients = list(gradients)
+        for place, (offset, scale) in self._units.items():
+            self.weights[place].assign((self.weights[place] - offset) / scale)
+            gradients[place] *= scale
+        self.optimizer.apply(gradients, rate)
+        for place, (offset, scale) in self._units.items():
+            self.weights[place].assign(self.weights[place] * scale + offset)
 
     def _descend_unless_overflowed(self, gradients: list[tf.Tensor], rate: tf.Tensor) -> None:
         finite = tf.reduce_all([tf.reduce_all(tf.math.is_finite(gradient)) for gradient in gradients])
-        tf.cond(finite, lambda: self.optimizer.apply(gradients, rate), lambda: None)
+        tf.cond(finite, lambda: self._descend(gradients, rate), lambda: None)
         streak = tf.where(finite, self.steps_since_overflow + 1, 0.0)
         factor = tf.where(finite, tf.where(streak >= STEPS_TO_DOUBLE_SCALE, 2.0, 1.0), 0.5)
         self.loss_scale.assign(tf.maximum(self.loss_scale * factor, 1.0))

@@ -1,24 +1,33 @@
-"""The `train` function."""
+"""The `train` function: a run, from top to bottom."""
 
 import contextlib
-import json
-from collections.abc import Callable, Iterator, Sequence
+import ctypes
+import dataclasses
+import functools
+import gc
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+import keras
 import tensorflow as tf
 
 from keras_resnet.console import log
-from keras_resnet.data.arrays import SAMPLE
-from keras_resnet.errors import InputError, RunStopped, local_path, require_count
-from keras_resnet.runs import Location, RunFolder, obtain_model
-from keras_resnet.serving.classifier import require_tensorflow_backend
-from keras_resnet.training.claiming import claim
-from keras_resnet.training.execution import Execution, resolve_execution
-from keras_resnet.training.job import Job
-from keras_resnet.training.planning import Request
-from keras_resnet.training.preparation import Prepared, prepare
-from keras_resnet.training.recipes import Recipe
-from keras_resnet.training.subject import OwnModel
+from keras_resnet.errors import InputError, Location, RunStopped, local_path, require_count
+from keras_resnet.framing import ImageSize, stated_mode, stated_shape
+from keras_resnet.inference.predictor import require_tensorflow_backend
+from keras_resnet.runs.claiming import claim
+from keras_resnet.runs.config import RunConfig
+from keras_resnet.runs.folder import RunFolder
+from keras_resnet.runs.recipes import Recipe
+from keras_resnet.tasks import task_named
+from keras_resnet.training.callbacks import UsersCallbacks, require_workable
+from keras_resnet.training.objective import Objective
+from keras_resnet.training.request import Request
+from keras_resnet.training.results import announce, write_results
+from keras_resnet.training.setup import set_up_again, set_up_new
+from keras_resnet.training.start import OwnModel
+from keras_resnet.training.strategies import Execution, resolve_execution
+from keras_resnet.training.trainer import Trainer
 
 
 def train(
@@ -28,44 +37,62 @@ def train(
     weights: Location | None = None,
     recipe: str | Recipe | None = None,
     out: Location | None = None,
+    config: Location | None = None,
+    task: str = "auto",
+    label: str | Sequence[str] | None = None,
+    pretrained: bool | None = None,
+    callbacks: Sequence[keras.callbacks.Callback] | None = None,
+    loss: Any = None,
+    class_weight: Mapping[Any, float] | None = None,
     shortcut: str | Callable[..., Any] | None = None,
     block: str | None = None,
     stages: Sequence[int] | None = None,
     variant: str | None = None,
     preactivation: bool | None = None,
     augment: str | Callable[..., Any] | None = None,
+    mirror: bool | None = None,
     epochs: float | None = None,
     steps: int | None = None,
     batch_size: int | None = None,
     learning_rate: float | None = None,
     freeze_bn: bool | None = None,
-    image_size: int | None = None,
-    seed: int = 0,
+    image_size: ImageSize | None = None,
+    framing: str = "auto",
+    seed: int | None = None,
     skip_broken: bool = False,
     strategy: str = "auto",
     replicas: int | None = None,
     precision: str = "auto",
     xla: str = "auto",
-    accumulate: int = 1,
-    sync_bn: bool = False,
+    accumulate: int | None = None,
+    sync_bn: bool | None = None,
     checkpoint_every: int | None = None,
     eval_every: int | None = None,
 ) -> dict[str, Any]:
-    """Train, evaluate and export a classifier. Returns the run's `result.json`, and its folder as "out".
+    """Train, evaluate and export a model. Returns the run's `result.json`, and its folder as "out".
 
     Args:
         data: A folder, a CSV file, "tfds:NAME", `(images, labels)` or two such pairs. None is a
             small sample of Fashion-MNIST.
         model: A name such as "resnet50", a Keras model, or a function that builds one. A Keras
-            model has the trained weights afterwards.
+            model is trained in place; if the run fails, it is left as it was.
         weights: Where to start from, as for the builders.
         recipe: A name in `RECIPES`, or a `Recipe`. By default it follows from the data and weights.
         out: The run's folder. The same folder again resumes. By default, a new one under runs/.
+        config: Another run's config.json, to repeat that run. Other arguments override it.
+        task: "single_label", "multi_label" or "regression". By default the model or the targets settle it.
+        label: The table's target column or columns.
+        pretrained: Whether your own model has trained weights. By default, whether that is on record.
+        callbacks: Keras callbacks, such as EarlyStopping, ModelCheckpoint and CSVLogger.
+        loss: A Keras loss. By default the one that the model was compiled with, or else the task's.
+        class_weight: Loss weights for classes or tags, by name or number.
         shortcut, block, stages, variant, preactivation: As for `ResNet`.
         augment: The name of an augmentation, or a Keras layer to apply after the recipe's own.
+        mirror: Whether the augmentation flips pictures. By default the training images decide.
         epochs, steps, batch_size, learning_rate, freeze_bn: Override the recipe's. The batch is global.
-        image_size: The side of the square that the model sees.
-        seed: Decides the first weights, the split, the order and the augmentation.
+        image_size: What the model sees, such as 224 or "192x256". By default a shape that suits the data.
+        framing: "crop", "fit" (pad) or "stretch". By default a new head sees the whole picture.
+        seed: Decides the first weights, the split, the order and the augmentation. By default 0.
         skip_broken: Name unreadable files and leave them out, instead of stopping.
         strategy: "auto", "single", "mirrored" or "multi_worker".
         replicas: Logical CPU devices, to try a strategy without GPUs.
@@ -82,69 +109,96 @@ def train(
     if out is not None:
         local_path("out", out)
     request = Request(
-        data,
-        model,
-        weights,
-        _stated(shortcut=shortcut, block=block, stages=stages, variant=variant, preactivation=preactivation),
-        recipe,
-        _stated(
+        data=data,
+        model=model,
+        weights=weights,
+        pretrained=pretrained,
+        model_options=_stated(
+            shortcut=shortcut, block=block, stages=stages, variant=variant, preactivation=preactivation
+        ),
+        task=task_named(task),
+        label=[label] if isinstance(label, str) else label,
+        recipe=recipe,
+        recipe_options=_stated(
             augment=None if callable(augment) else augment,
+            mirror=mirror,
             epochs=epochs,
             steps=steps,
             batch_size=batch_size,
             learning_rate=learning_rate,
             freeze_bn=freeze_bn,
         ),
-        augment if callable(augment) else None,
-        image_size,
-        seed,
-        skip_broken,
+        augment_layer=augment if callable(augment) else None,
+        callbacks=require_workable(callbacks),
+        loss=loss,
+        class_weight=class_weight,
+        shape=stated_shape(image_size),
+        framing=stated_mode(framing),
+        seed=seed,
+        skip_broken=skip_broken,
     )
-    execution = resolve_execution(strategy, replicas, precision, xla, accumulate, sync_bn)
+    repeated: dict[str, Any] = {}
+    if config is not None:
+        path = local_path("config", config)
+        earlier = RunConfig.read(RunFolder(path).config if path.is_dir() else path)
+        request, repeated = request.completed_by(earlier), earlier.execution
+    execution = resolve_execution(strategy, replicas, precision, xla, accumulate, sync_bn, repeated)
     if out is None and execution.workers > 1:
         raise InputError("Workers need the same --out, a folder on storage that they share.")
 
-    with _explaining_failures(execution), contextlib.ExitStack() as held:
+    with _releasing_memory(), _explaining_failures(execution), contextlib.ExitStack() as held:
         run = execution.on_chief(lambda: held.enter_context(claim(out))) or RunFolder(local_path("out", out or ""))
-        prepared = execution.on_chief(lambda: prepare(request, run, execution))
-        if prepared is None:
-            if not run.config.exists():
-                raise InputError(f"This worker does not see the chief's {run.config}. Put --out on shared storage.")
-            prepared = prepare(request, run, execution)
-        subject = prepared.plan.subject
-        if run.result.exists():
-            log.info("The run in %s has already finished.", run.path)
-            trained = obtain_model(run.path, None, None) if isinstance(subject, OwnModel) else None
-        else:
-            _announce(prepared, run, execution)
-            trained = Job(request, prepared, run, execution, checkpoint_every, eval_every).complete()
-        if isinstance(subject, OwnModel):
-            subject.take_result(trained)
-    return {**json.loads(run.result.read_bytes()), "out": str(run.path)}
+        make_trainer = functools.partial(_make_trainer, request, run, execution, checkpoint_every, eval_every)
+        if trainer := execution.chief_first(make_trainer):
+            announce(trainer.config, trainer.data, run, trainer.execution)
+            with trainer.anatomy.restored_on_failure():
+                trainer.fit()
+                execution.on_chief(functools.partial(write_results, trainer))
+        del trainer
+    return {**run.read_result(), "out": str(run.path)}
+
+
+def _make_trainer(
+    request: Request, run: RunFolder, execution: Execution, checkpoint_every: int | None, eval_every: int | None
+) -> Trainer | None:
+    """Config and data, then the model and its loss. None if the run has finished."""
+    is_new = not run.config.exists()
+    if is_new and not execution.is_chief:
+        raise InputError(f"This worker does not see the chief's {run.config}. Put --out on shared storage.")
+    config, data, start = (set_up_new if is_new else set_up_again)(request, run, execution)
+    if run.result.exists():
+        log.info("The run in %s has already finished.", run.path)
+        if isinstance(start, OwnModel):
+            start.take_result(run, config)
+        return None
+
+    execution.require_divisible(config.recipe.batch_size)
+    anatomy = start.build(config, start.channels(data.channels))
+    execution = execution.suited_to(anatomy.model)
+    config = dataclasses.replace(config, execution=execution.settings())
+    objective = Objective(config, anatomy, data.train.targets, request.loss or (config.loss or {}).get("text"))
+    callbacks = UsersCallbacks(request.callbacks, config.task, execution.is_chief)
+    trainer = Trainer(
+        config, data, anatomy, objective, run, execution, callbacks, request.augment_layer, checkpoint_every, eval_every
+    )
+    if is_new:  # Only now that nothing is left to refuse.
+        config.write(run.config)
+    return trainer
 
 
 def _stated(**options: Any) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None}
 
 
-def _announce(prepared: Prepared, run: RunFolder, execution: Execution) -> None:
-    config, recipe = prepared.config, prepared.plan.recipe
-    data, model = config["data"], config["model"]
-    if data["location"] == SAMPLE:
-        log.info("No --data given: this is the bundled Fashion-MNIST sample. Use --data=FOLDER or --data=tfds:NAME.")
-    steps = recipe.total_steps(data["train_examples"])
-    schedule = f"{steps:,} steps of {recipe.batch_size} at rate {recipe.learning_rate:.3g}" if steps else "head only"
-    start = model.get("weights") or "its first weights"
-    lines = [
-        f"Data:    {data['train_examples']:,} training and {data['held_out_examples']:,} {data['split']} images "
-        f"in {len(data['class_names']):,} classes",
-        f"Model:   {model['name']} at {prepared.plan.framing.size} px, from {start}",
-        f"Recipe:  {recipe.name}: {schedule}, augment {recipe.augment}",
-        "Compute: " + ", ".join(f"{name} {value}" for name, value in execution.settings().items()),
-        *(f"         {reason}" for reason in execution.reasons),
-        f"Folder:  {run.path}",
-    ]
-    log.info("\n".join(lines))
+@contextlib.contextmanager
+def _releasing_memory() -> Iterator[None]:
+    """Graphs are freed only by the cycle collector, and glibc then keeps their pages unless it is asked for them."""
+    try:
+        yield
+    finally:
+        gc.collect()
+        with contextlib.suppress(OSError, AttributeError):
+            ctypes.CDLL("libc.so.6").malloc_trim(0)
 
 
 @contextlib.contextmanager

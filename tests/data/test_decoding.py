@@ -7,14 +7,16 @@ import pytest
 import tensorflow as tf
 from PIL import Image
 
-from keras_resnet.data import decoding, views
+from keras_resnet.data import views
+from keras_resnet.data.decoding import graph as decoding
+from keras_resnet.data.decoding.pillow import Unreadable
+from keras_resnet.data.examples import Examples
 from keras_resnet.data.images import Encoded
 from keras_resnet.data.inventory import Inventory, check
-from keras_resnet.data.pillow import Unreadable
 from keras_resnet.data.pipeline import Feed
-from keras_resnet.data.reading import load_centers, read_centers
+from keras_resnet.data.reading import load_framed, read_framed
 from keras_resnet.framing import Framing
-from tests.helpers import encode, noise, scene
+from tests.helpers import classes, encode, noise, scene
 from tests.picture_forms import NOT_IN_EXPORT, forms, turned
 
 FORMS = forms()
@@ -26,7 +28,7 @@ def as_files(folder, contents):
     folder.mkdir()
     for name, data in contents.items():
         (folder / name).write_bytes(data)
-    return Encoded.of_files(list(contents), [str(folder / name) for name in contents], range(len(contents)))
+    return Encoded.of_files(list(contents), [str(folder / name) for name in contents])
 
 
 def distances(first, second):
@@ -46,15 +48,18 @@ def test_the_graph_reads_a_form_rightly_or_refuses_it(name):
 def test_every_form_is_its_clean_twin_in_evaluation_and_in_training(tmp_path):
     odd = as_files(tmp_path / "odd", {name: data for name, (data, _) in FORMS.items()})
     clean = as_files(tmp_path / "clean", {name: encode(image, "PNG") for name, (_, image) in FORMS.items()})
-    gaps = distances(*(load_centers(images, FRAMING, 3).pixels for images in (odd, clean)))
+    gaps = distances(*(load_framed(images, FRAMING, 3).pixels for images in (odd, clean)))
     assert {name: gap for name, gap in zip(FORMS, gaps, strict=True) if gap > 3} == {}
 
-    feed = Feed(FRAMING, 3, len(FORMS), len(FORMS), "light-crop")
-    checked = [check(images, Inventory.load(tmp_path / "none"), tmp_path, 68).images for images in (odd, clean)]
+    feed = Feed(FRAMING, 3, classes(len(FORMS)), len(FORMS), "light-crop")
+    checked = [
+        check(Examples(images, np.arange(len(FORMS))), Inventory.load(tmp_path / "none"), tmp_path, 68).examples
+        for images in (odd, clean)
+    ]
     (first, labels), (second, _) = (next(iter(feed.training(images))) for images in checked)
     gaps = distances(first, second.numpy())
     assert {odd.names[label]: gap for label, gap in zip(labels.numpy(), gaps, strict=True) if gap > 4} == {}
-    assert Image.open(checked[0].paths[list(FORMS).index("large.jpg")]).size == (90, 68)
+    assert Image.open(checked[0].copies.paths[list(FORMS).index("large.jpg")]).size == (90, 68)
 
 
 def test_pngsuite_against_pypng(real_data):
@@ -103,7 +108,7 @@ def test_broken_files_are_reported_in_their_place(tmp_path):
     contents |= {"huge.png": png_claiming(20_000, 10_001), "page.jpg": b"<html>", "gone.jpg": whole}
     images = as_files(tmp_path / "files", contents)
     (tmp_path / "files/gone.jpg").unlink()
-    reasons = [str(r) if isinstance(r, Unreadable) else "fine" for r in read_centers(images, FRAMING, 3)]
+    reasons = [str(r) if isinstance(r, Unreadable) else "fine" for r in read_framed(images, FRAMING, 3)]
     expected = ["empty", "fine", "truncated", "fine", "200,000,000", "not an image", "No such file"]
     assert all(word in reason for word, reason in zip(expected, reasons, strict=True)), reasons
 
@@ -123,7 +128,7 @@ def test_the_centre_view_is_pillows_resize_and_crop(interpolation, size, scaled,
     picture = noise(*size, 3) // 2 + 64
     resized = np.asarray(Image.fromarray(picture).resize(scaled[::-1], Image.Resampling[interpolation.upper()]))
     expected = resized[corner[0] : corner[0] + 32, corner[1] : corner[1] + 32]
-    got = views.center(tf.constant(picture), Framing(32, 0.875, interpolation), 3).numpy()
+    got = views.framed(tf.constant(picture), Framing(32, 0.875, interpolation), 3).numpy()
     assert np.abs(got - expected.astype(int)).max() <= 1
 
 

@@ -6,9 +6,9 @@ import pytest
 
 from keras_resnet import InputError
 from keras_resnet.data import inventory
-from keras_resnet.data.holdout import choose_held_out
-from keras_resnet.data.reading import load_centers
-from keras_resnet.data.sources import open_data
+from keras_resnet.data.reading import load_framed
+from keras_resnet.data.sources.opening import open_data
+from keras_resnet.data.splits import choose_held_out
 from keras_resnet.framing import Framing
 from tests.helpers import encode, noise, scene, tinted_arrays, write_classes
 
@@ -23,7 +23,7 @@ def write(folder, *names, content=PICTURE):
 
 
 def listing(data, images):
-    return {name: data.class_names[label] for name, label in zip(images.names, images.labels, strict=True)}
+    return {name: data.task.names[label] for name, label in zip(images.images.names, images.targets, strict=True)}
 
 
 def test_clutter_is_neither_image_nor_class(tmp_path, messages):
@@ -39,17 +39,17 @@ def test_classes_are_matched_by_name_and_val_is_preferred_to_test(tmp_path):
     decomposed = unicodedata.normalize("NFD", "zoé")
     write(tmp_path, "Train/ant/a.jpg", "Train/zoé/b.jpg", f"val/{decomposed}/c.jpg", "test/ant/d.jpg")
     data = open_data(tmp_path)
-    assert (data.split, data.class_names, data.held_out.labels.tolist()) == ("val", ["ant", "zoé"], [1])
+    assert (data.split, list(data.task.names), data.held_out.targets.tolist()) == ("val", ["ant", "zoé"], [1])
 
 
 def test_photos_of_trains_are_a_class(tmp_path):
-    assert open_data(write(tmp_path, "train/a.jpg", "test/b.jpg", "bus/c.jpg")).class_names == ["bus", "test", "train"]
+    assert open_data(write(tmp_path, "train/a.jpg", "test/b.jpg", "bus/c.jpg")).task.names == ("bus", "test", "train")
 
 
 def test_a_name_that_is_not_utf8_is_read(tmp_path):
     data = open_data(write(tmp_path, os.fsdecode(b"caf\xe9/\xff.jpg")))
-    assert data.class_names == ["caf\\xe9"]
-    assert load_centers(data.train, Framing(8), 3).pixels.any()
+    assert list(data.task.names) == ["caf\\xe9"]
+    assert load_framed(data.train.images, Framing(8), 3).pixels.any()
 
 
 @pytest.mark.parametrize(
@@ -85,9 +85,9 @@ def test_tables_as_people_save_them(tmp_path, text):
     ("content", "message"),
     [
         (b"path,label\na.jpg,cat\nb.jpg,\n", "line 3 has no label"),
-        (b"path,label\na.jpg,cat\nb.jpg,Cat\n", "'cat' on line 2 and 'Cat' on line 3"),
-        ("path,label\na.jpg,cat\nb.jpg,\uff43at\0.\n".encode(), "'cat' on line 2"),
-        (b"path,label\na.jpg,1\nb.jpg,1.0\n", "'1' on line 2 and '1.0' on line 3"),
+        (b"path,label\na.jpg,cat\nb.jpg,Cat\n", "'cat' at .* line 2 and 'Cat' at .* line 3"),
+        ("path,label\na.jpg,cat\nb.jpg,\uff43at\0.\n".encode(), "'cat' at .* line 2"),
+        (b"path,label\na.jpg,1\nb.jpg,1.0\n", "'1' at .* line 2 and '1.0' at .* line 3"),
         (b"path,label\na.jpg,cat\na.jpg,dog\n", "lines 2 and 3 disagree"),
         (b"path,label\nc.jpg,cat\nd.jpg,dog\n", "line 2: c.jpg\n  line 3: d.jpg"),
         (b"path,label\na.jpg,cat, tabby\n", "line 2 has too many"),
@@ -106,12 +106,12 @@ def test_arrays_in_their_usual_forms():
     images, labels = noise(4, 5, 5), np.array([2, 0, 1, 2])
     for form in (labels, labels[:, None], np.eye(3)[labels], np.array(list("cabc"))):
         data = open_data(((np.float32(images), form), (images[:1], form[:1])))
-        np.testing.assert_array_equal(data.train.pixels[..., 0], images)
-        assert (data.train.labels.tolist(), data.held_out.labels.tolist()) == ([2, 0, 1, 2], [2])
+        np.testing.assert_array_equal(data.train.images.pixels[..., 0], images)
+        assert (data.train.targets.tolist(), data.held_out.targets.tolist()) == ([2, 0, 1, 2], [2])
     for bad, message in [
         ((images / 255, labels), "0-255"),
         ((images, labels[:3]), "3 labels"),
-        ((images, -labels), "-2"),
+        ((images, [0, 1, np.nan, 1]), r"train\[2\]: the label nan"),
     ]:
         with pytest.raises(InputError, match=message):
             open_data(bad)
@@ -119,7 +119,11 @@ def test_arrays_in_their_usual_forms():
 
 def test_the_sample():
     data = open_data(None)
-    assert (data.train.pixels.shape, len(data.held_out), data.class_names[9]) == ((5000, 28, 28, 1), 1000, "Ankle boot")
+    assert (data.train.images.pixels.shape, len(data.held_out), data.task.names[9]) == (
+        (5000, 28, 28, 1),
+        1000,
+        "Ankle boot",
+    )
 
 
 def test_tfds_records_are_read_by_position(tmp_path):
@@ -134,11 +138,11 @@ def test_tfds_records_are_read_by_position(tmp_path):
     expected = list(tfds.as_numpy(builder.as_dataset("train", read_config=tfds.ReadConfig(interleave_cycle_length=1))))
     for _ in range(2):  # The second time, from the saved index.
         data = open_data(f"tfds:{builder.data_dir}", cache=tmp_path / "cache")
-        assert len(set(data.train.paths)) == 3
-        backwards = load_centers(data.train.take(slice(None, None, -1)), Framing(8, 1.0), 3)
+        assert len(set(data.train.images.paths)) == 3
+        backwards = load_framed(data.train.images.take(slice(None, None, -1)), Framing(8, 1.0), 3)
         np.testing.assert_array_equal(backwards.pixels[::-1], [example["image"] for example in expected])
-        assert data.train.labels.tolist() == [example["label"] for example in expected]
-    assert (data.split, data.class_names) == ("test", ["r", "g", "b"])
+        assert data.train.targets.tolist() == [example["label"] for example in expected]
+    assert (data.split, list(data.task.names)) == ("test", ["r", "g", "b"])
 
 
 @pytest.mark.parametrize("seed", range(20))

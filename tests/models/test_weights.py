@@ -7,8 +7,9 @@ import pytest
 import safetensors.numpy
 
 import keras_resnet
-from keras_resnet.models.architecture import IMAGENET_DEPTHS
-from keras_resnet.models.inspection import framing_of
+from keras_resnet.architecture import IMAGENET_DEPTHS
+from keras_resnet.framing import Framing
+from keras_resnet.models.anatomy import Anatomy
 from tests.helpers import largest_difference, noise, outputs, randomize, tiny_model
 
 
@@ -114,7 +115,7 @@ def hub(tmp_path, monkeypatch):
 def test_preprocessing_and_names_come_along_and_survive_saving(hub, tmp_path):
     keras_resnet.ResNet18().save(tmp_path / "model.keras")
     model = keras.saving.load_model(tmp_path / "model.keras")
-    assert (framing_of(model).crop_fraction, framing_of(model).interpolation) == (0.95, "bicubic")
+    assert Anatomy.of(model).framing() == Framing(224, 0.95, "bicubic")
     np.testing.assert_array_equal(model.get_layer("normalization").get_weights(), [[127.5] * 3, [63.75] * 3])
     assert model.class_names[:2] == ["tench", "goldfish"]
 

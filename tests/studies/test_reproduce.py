@@ -12,11 +12,11 @@ import tensorflow as tf
 import keras_resnet
 from keras_resnet import InputError, RunStopped, reproduce
 from keras_resnet.cli.main import main
-from keras_resnet.runs import RunFolder
+from keras_resnet.runs.folder import RunFolder
+from keras_resnet.runs.progress import Progress
 from keras_resnet.studies.catalog import STUDIES, Contender
 from keras_resnet.studies.reporting import Outcome, outcome_table
-from keras_resnet.training.progress import Progress
-from keras_resnet.training.subject import NamedModel
+from keras_resnet.training.start import NamedModel
 from tests.helpers import outputs, snapshot, tinted_arrays, write_classes
 
 DATA = (tinted_arrays(24), tinted_arrays(9, seed=100))

@@ -7,7 +7,7 @@ import tarfile
 import pytest
 
 from keras_resnet import train
-from keras_resnet.models.imagenet import synsets
+from keras_resnet.weights.imagenet import synsets
 from tests.helpers import encode, scene
 
 pytestmark = pytest.mark.slow

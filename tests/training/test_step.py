@@ -1,4 +1,5 @@
 import dataclasses
+import types
 
 import keras
 import numpy as np
@@ -6,13 +7,14 @@ import pytest
 import tensorflow as tf
 
 from keras_resnet import RECIPES, hardware
-from keras_resnet.models.overrides import computing_in
+from keras_resnet.models.anatomy import Anatomy
 from keras_resnet.training import probe
-from keras_resnet.training.execution import resolve_execution
-from keras_resnet.training.monitoring import Monitor
+from keras_resnet.training.objective import Objective
 from keras_resnet.training.optimizers import Muon, orthogonalize
+from keras_resnet.training.passes import Passes
 from keras_resnet.training.step import Learner
-from tests.helpers import largest_difference, noise, randomize, tiny_model
+from keras_resnet.training.strategies import resolve_execution
+from tests.helpers import classes, largest_difference, noise, randomize, tiny_model
 
 PAPER = dataclasses.replace(RECIPES["cifar-paper"], batch_size=8, steps=20)
 IMAGES, LABELS = noise(20, 8, 8, 8, 3), np.int32(noise(20, 8) % 7)
@@ -24,16 +26,13 @@ def make_learner(replicas=None, precision="float32", xla="off", accumulate=1, sy
     with execution.strategy.scope():
         keras.utils.set_random_seed(0)
         model = randomize(tiny_model(stem="cifar", stages=(1, 1), input_shape=(8, 8, 3), **options))
-        for layer in model.layers:
-            if isinstance(layer, keras.layers.BatchNormalization):
-                layer.synchronized = execution.sync_bn
-        return Learner(model, recipe, execution, np.ones(7))
+    config, anatomy = types.SimpleNamespace(task=classes(7), recipe=recipe, class_weight=None), Anatomy.of(model)
+    return Learner(anatomy, Objective(config, anatomy, LABELS.ravel()), recipe, execution)
 
 
 def advance(learner, steps=10):
-    with computing_in(learner.model, learner.execution.precision):
-        rates = (tf.constant(PAPER.rate(step, 20)) for step in range(steps))
-        return np.array([learner.step(*batch, NO_VOTES)[:2] for batch in zip(IMAGES, LABELS, rates, strict=False)])
+    rates = (tf.constant(PAPER.rate(step, 20)) for step in range(steps))
+    return np.array([learner.step(*batch, NO_VOTES)[:2] for batch in zip(IMAGES, LABELS, rates, strict=False)])
 
 
 def test_twenty_steps_equal_the_papers_update_in_numpy():
@@ -169,7 +168,7 @@ def test_an_overflow_skips_the_step_and_halves_the_scale():
 def test_replicas_end_with_the_mean_of_their_statistics(xla):
     learner = make_learner(replicas=2, xla=xla)
     advance(learner, 3)
-    monitor = Monitor(learner.model, learner.execution)
+    monitor = Passes(learner)
     drifted = [[copy.numpy() for copy in statistic.values] for statistic in monitor.statistics]
     assert not np.allclose(*drifted[0])
     monitor.agree_on_statistics()
@@ -181,7 +180,7 @@ def test_replicas_end_with_the_mean_of_their_statistics(xla):
 def test_statistics_are_recomputed_as_a_true_average():
     learner = make_learner(replicas=2, accumulate=2)
     model = learner.model
-    Monitor(model, learner.execution).recompute_statistics(zip(IMAGES, LABELS, strict=True), 5)
+    Passes(learner).recompute_statistics(zip(IMAGES, LABELS, strict=True), 5)
     seen = keras.Model(model.input, model.get_layer("conv1_conv").output)(np.float32(np.concatenate(IMAGES[:5])))
     np.testing.assert_allclose(model.get_layer("conv1_bn").moving_mean, np.mean(seen, axis=(0, 1, 2)), atol=1e-5)
     assert model.get_layer("conv1_bn").momentum == 0.9
@@ -200,6 +199,6 @@ def test_the_probe_finds_the_odds_and_balances_classes():
     features = np.float32([[0]] * 100 + [[5]] * 100)
     labels = np.array([0] * 90 + [1] * 10 + [0] * 70 + [1] * 30)
     for balance, expected in [(False, [0.1, 0.3]), (True, [40 / 130, 120 / 190])]:
-        weights = probe.class_weights(labels, 2, balance)[labels]
-        kernel, bias = probe.logistic_regression(features, labels, weights, 2, prior=0.01)
+        weights = classes(2).loss_weights(labels, balance, None)
+        kernel, bias = probe.solve(classes(2), features, np.float32(np.eye(2)[labels]), weights, 0.01)
         np.testing.assert_allclose(tf.nn.softmax([[0], [5]] @ kernel + bias)[:, 1], expected, atol=0.01)

@@ -1,6 +1,6 @@
 import csv
+import dataclasses
 import errno
-import json
 import os
 import shutil
 import signal
@@ -12,14 +12,16 @@ import tensorflow as tf
 
 import keras_resnet
 from keras_resnet import InputError, RunStopped, train
-from keras_resnet.data.sources import open_data
-from keras_resnet.training.claiming import claim
-from keras_resnet.training.planning import Request, make_plan
-from keras_resnet.training.progress import Progress
+from keras_resnet.data.sources.opening import open_data
+from keras_resnet.runs.claiming import claim
+from keras_resnet.runs.progress import Progress
+from keras_resnet.training import defaults
+from keras_resnet.training.request import Request
 from tests.helpers import (
     TINY,
     largest_difference,
     outputs,
+    read_json,
     saved_weights,
     scene,
     snapshot,
@@ -29,10 +31,6 @@ from tests.helpers import (
     write_classes,
 )
 from tests.picture_forms import forms
-
-
-def read_json(path):
-    return json.loads(path.read_text())
 
 
 @pytest.fixture
@@ -63,7 +61,7 @@ def test_the_folder(run, photos):
     expected = {"top1": 1, "split": "val", "examples": 9, "steps": 30, "resumed_from_step": 0}
     assert expected.items() <= result.items()
     assert result["train_top1"] > 0.9 and result["images_per_second"] > 0 and 0 < result["input_wait"] < 1
-    assert (config["format_version"], config["recipe"]["name"]) == (2, "cifar-fast")
+    assert (config["format_version"], config["recipe"]["name"]) == (3, "cifar-fast")
 
     history = list(csv.DictReader((run / "history.csv").read_text().splitlines()))
     assert [int(row["step"]) for row in history] == list(range(3, 31, 3))
@@ -146,17 +144,17 @@ def test_data_may_move_but_not_change(run_arguments, unfinished, photos, tmp_pat
         (None, 32, "cifar-fast"),
         ("resnet56", 96, "cifar-fast"),
         ("resnet18", 32, "cifar-sgd"),
-        (None, 96, "imagenet-modern"),
+        (None, 96, "scratch"),
     ],
 )
 def test_the_recipe_follows_from_model_and_picture_size(model, side, recipe):
     data = open_data((np.zeros((4, side, side, 3), np.uint8), np.arange(4) % 2))
-    request = Request(data, model, None, {}, None, {}, None, None, 0, False)
-    assert make_plan(request, data).recipe.name == recipe
+    request, sizes = Request(data, model), np.array([[side, side]])
+    assert defaults.choose_recipe(request, data, defaults.choose_start(request, data, sizes), sizes).name == recipe
 
 
 def test_a_run_from_a_later_release_is_refused(run_arguments, unfinished):
-    (unfinished / "config.json").write_text('{"format_version": 3}')
+    (unfinished / "config.json").write_text('{"format_version": 4}')
     with pytest.raises(InputError, match="Upgrade"):
         train(out=unfinished, **run_arguments)
 
@@ -235,26 +233,42 @@ def test_every_form_trains_and_broken_files_are_all_named(tmp_path, messages):
     assert config["recipe"]["batch_size"] in (16, 32)  # The recipe's 256 has shrunk to fit.
 
 
-def test_a_probe_of_a_tiny_imbalanced_set_changes_only_the_head(run, tmp_path):
-    labels = np.array([0] * 40 + [1] * 2 + [0, 1] * 10)
-    images = np.stack([tinted(2 - label, seed) for seed, label in enumerate(labels)])
-    result = train(((images[:42], labels[:42]), (images[42:], labels[42:])), weights=run, recipe="probe", out=tmp_path)
+def test_a_probe_of_a_tiny_imbalanced_set_changes_only_the_head_and_balances_it(run, tmp_path):
+    # Six green pictures are the common class and three the rare one, so only balancing gives green to the rare.
+    tints, labels = np.array([2] * 34 + [1] * 9), np.array([0] * 40 + [1] * 3)
+    images = np.stack([tinted(tint, 0) for tint in tints])
+    data = ((images, labels), (images[[0, -1]], [0, 1]))
+    result = train(data, weights=run, recipe="probe", out=tmp_path / "balanced")
     assert (result["top1"], result["steps"]) == (1, 0)
-    assert largest_difference(saved_weights(tmp_path)[:-2], saved_weights(run)[:-2]) == 0
+    assert largest_difference(saved_weights(tmp_path / "balanced")[:-2], saved_weights(run)[:-2]) == 0
+    even = train(data, weights=run, recipe="probe", class_weight={0: 1, 1: 1}, out=tmp_path / "even")
+    assert even["top1"] == 0.5
+    assert keras_resnet.load(tmp_path / "even").predict(images[-1])["scores"][0] == pytest.approx(6 / 9, abs=0.02)
 
 
 def test_going_on_from_a_run_with_other_classes(run, tmp_path):
-    folder = write_classes(tmp_path / "new", ["z", "y", "x"], 5, seed=99)
-    assert train(folder, weights=run, out=tmp_path / "run", epochs=2)["top1"] == 1
-    model = keras.saving.load_model(tmp_path / "run/model.keras")
-    assert model.class_names == ["x", "y", "z"]
-    assert model.get_layer("conv1_conv").trainable  # The recipe froze it only while it trained.
+    # Sorted, the run's classes are red, blue and green. These are in another order, so its head would score 0.
+    folder = write_classes(tmp_path / "new", ["y", "x", "z"], 5, seed=99)
+    recipe = dataclasses.replace(keras_resnet.RECIPES["finetune"], frozen_stages=2)
+    assert train(folder, weights=run, out=tmp_path / "run", recipe=recipe, epochs=2)["top1"] == 1
+    before, after = (keras.saving.load_model(path / "model.keras") for path in (run, tmp_path / "run"))
+    assert after.class_names == ["x", "y", "z"]
+    for name in ("conv1_conv", "conv1_bn", "conv2_block1_1_bn", "conv3_block1_1_conv"):
+        moved = largest_difference(before.get_layer(name).get_weights(), after.get_layer(name).get_weights())
+        assert (moved > 0) == name.startswith("conv3")
+        assert after.get_layer(name).trainable  # The recipe froze it only while it trained.
 
 
 def test_fine_tuning_at_a_smaller_size_ends_at_the_full_size(run, tmp_path):
-    options = {"weights": run, "recipe": "finetune", "image_size": 140, "batch_size": 8, "epochs": 2}
-    assert train(tinted_arrays(30), out=tmp_path, **options)["top1"] == 1
-    assert keras.saving.load_model(tmp_path / "model.keras").input_shape == (None, 140, 140, 3)
+    seen, recipe = set(), dataclasses.replace(keras_resnet.RECIPES["finetune"], frozen_stages=0, train_scale=0.25)
+    images, labels = tinted_arrays(24, side=140)  # Noise, which the smaller size averages away.
+    options = {"weights": run, "recipe": recipe, "image_size": 140, "batch_size": 8, "epochs": 2}
+    data = ((images, labels), (images[:3], labels[:3]))
+    train(data, out=tmp_path, augment=lambda batch: seen.add(tuple(batch.shape[1:3])) or batch, **options)
+    model = keras.saving.load_model(tmp_path / "model.keras")
+    assert (seen, model.input_shape) == ({(35, 35)}, (None, 140, 140, 3))
+    first = outputs(keras.Model(model.input, model.get_layer("conv1_conv").output), images)
+    np.testing.assert_allclose(model.get_layer("conv1_bn").moving_variance, first.var(axis=(0, 1, 2)), rtol=0.15)
 
 
 def test_the_users_own_model_is_trained(tmp_path):

@@ -1,1 +1,0 @@
-"""Evaluation, prediction, diagnostics, plots and the report."""

@@ -1,0 +1,1 @@
+"""From a file's bytes to the picture that a viewer shows."""

@@ -1,0 +1,106 @@
+"""From a file's bytes to the picture that a viewer shows, with TensorFlow ops alone."""
+
+import functools
+
+import tensorflow as tf
+
+from keras_resnet.data.decoding import headers
+
+MAX_PIXELS = 200_000_000  # A "200 megapixel" phone makes 199.8 million.
+JPEG_RATIOS = (1, 2, 4, 8)
+JPEG_TRANSFORM = "INTEGER_ACCURATE"
+# A JPEG is shrunk while decoding only as far as leaves this much for the proper filter to do.
+RESAMPLING_MARGIN = 1.5
+TOO_LARGE = f"The image has more than {MAX_PIXELS:,} pixels. Scale it down."
+
+
+# A tf.function, so that its many branches are traced once, however many pipelines use it.
+@tf.function(input_signature=[tf.TensorSpec([], tf.string), tf.TensorSpec([], tf.int32)], autograph=False)
+def decode(data: tf.Tensor, least_side: tf.Tensor | int) -> tf.Tensor:
+    """Upright uint8 RGB, with transparency on white, from JPEG, PNG, GIF or WebP. Others are refused.
+
+    A large JPEG comes out smaller, though with a short side of at least `least_side`.
+    """
+    start = tf.strings.substr(data, 0, 4)
+    kinds = tf.stack(
+        [tf.io.is_jpeg(data), tf.equal(start, b"\x89PNG"), tf.equal(start, b"GIF8"), tf.equal(start, b"RIFF")]
+    )
+    message = "The bytes are not a JPEG, PNG, GIF or WebP file. Convert the image to one of these."
+    with tf.control_dependencies([_require(tf.reduce_any(kinds), message)]):
+        kind = tf.argmax(tf.cast(kinds, tf.int32), output_type=tf.int32)
+    picture, orientation = tf.switch_case(
+        kind, [lambda: _jpeg(data, least_side), lambda: _png(data), lambda: _gif(data), lambda: _webp(data)]
+    )
+    return tf.ensure_shape(_upright(picture, orientation), [None, None, 3])
+
+
+def _require(condition: tf.Tensor, message: str) -> tf.Operation:
+    return tf.raw_ops.Assert(condition=condition, data=[message])
+
+
+def _within_limit(data: tf.Tensor, size: tf.Tensor) -> tf.Tensor:
+    """`data`, available only once its stated size has been checked."""
+    with tf.control_dependencies([_require(tf.reduce_prod(tf.cast(size, tf.float64)) <= MAX_PIXELS, TOO_LARGE)]):
+        return tf.identity(data)
+
+
+def jpeg_size(data: tf.Tensor) -> tf.Tensor:
+    return tf.io.extract_jpeg_shape(data)[:2]
+
+
+def _jpeg(data: tf.Tensor, least_side: tf.Tensor | int) -> tuple[tf.Tensor, tf.Tensor]:
+    size = jpeg_size(data)
+    data = _within_limit(data, size)
+    room = tf.cast(tf.reduce_min(size), tf.float32) / (RESAMPLING_MARGIN * tf.cast(least_side, tf.float32))
+    halvings = tf.reduce_sum(tf.cast(room >= JPEG_RATIOS[1:], tf.int32))
+    decoders = [
+        functools.partial(tf.io.decode_jpeg, data, channels=3, ratio=ratio, dct_method=JPEG_TRANSFORM)
+        for ratio in JPEG_RATIOS
+    ]
+    return tf.switch_case(halvings, decoders), headers.jpeg_orientation(data)
+
+
+def _png(data: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    data = _within_limit(data, headers.png_size(data))
+    # Asked for four channels, TensorFlow makes opaque images of under 8 bits nearly transparent.
+    picture = tf.cond(
+        headers.png_has_alpha(data),
+        lambda: on_white(tf.io.decode_png(data, channels=4)),
+        lambda: tf.io.decode_png(data, channels=3),
+    )
+    return picture, headers.png_orientation(data)
+
+
+def _gif(data: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    size = headers.gif_size(data)
+    frame, frame_size = headers.gif_first_frame(_within_limit(data, size))
+    message = "The GIF's first frame does not fill the picture. Convert it to PNG."
+    with tf.control_dependencies([_require(tf.reduce_all(tf.equal(size, frame_size)), message)]):
+        return _decode_still(tf.identity(frame), 3), tf.constant(headers.UPRIGHT)
+
+
+def _webp(data: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    picture = _decode_still(_within_limit(data, headers.webp_size(data)), 0)
+    picture = tf.cond(tf.equal(tf.shape(picture)[-1], 4), lambda: on_white(picture), lambda: picture)
+    return picture, headers.webp_orientation(data)
+
+
+def _decode_still(data: tf.Tensor, channels: int) -> tf.Tensor:
+    # Older servers know DecodeImage, and would refuse a whole model that names DecodeWebP.
+    picture = tf.raw_ops.DecodeImage(contents=data, channels=channels, expand_animations=False)
+    return tf.ensure_shape(picture, [None, None, None])
+
+
+def on_white(rgba: tf.Tensor) -> tf.Tensor:
+    opacity = tf.cast(rgba[..., 3:], tf.float32) / 255
+    return tf.cast(255.5 - (255 - tf.cast(rgba[..., :3], tf.float32)) * opacity, tf.uint8)
+
+
+def _upright(picture: tf.Tensor, orientation: tf.Tensor) -> tf.Tensor:
+    def turn() -> tf.Tensor:
+        turned = tf.cond(orientation >= 5, lambda: tf.transpose(picture, [1, 0, 2]), lambda: picture)
+        # For each orientation, whether rows and columns are then reversed.
+        flips = [(0, 0), (0, 1), (1, 1), (1, 0)] * 2
+        return tf.reverse(turned, tf.where(tf.gather(flips, orientation - 1))[:, 0])
+
+    return tf.cond(tf.equal(orientation, headers.UPRIGHT), lambda: picture, turn)

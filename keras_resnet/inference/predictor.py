@@ -1,0 +1,181 @@
+"""A model that answers for pictures: decode, frame, run the network, apply the task.
+
+`predict`, `evaluate` and every export are thin over it.
+"""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from keras_resnet import hardware
+from keras_resnet.console import progress
+from keras_resnet.data import views as view_functions
+from keras_resnet.data.decoding.pillow import Unreadable
+from keras_resnet.data.images import Images, Pixels
+from keras_resnet.data.loose import Loose, Viewer, gather
+from keras_resnet.data.reading import is_framed, read_views, report_broken, require_channels
+from keras_resnet.errors import InputError, require_choice, require_count
+from keras_resnet.framing import Framing
+from keras_resnet.inference.folding import run_folded
+from keras_resnet.models.anatomy import Anatomy, run_model
+from keras_resnet.models.overrides import computing_in, intercepting
+from keras_resnet.tasks import Task
+
+PRECISIONS = ("float32", "bfloat16")
+PART_PIXELS = 4 * 224**2
+PARALLEL_PARTS = 8
+BATCH_PIXELS = 16 * 224**2
+MAX_BATCH = 128
+
+Outputs = tuple[np.ndarray, np.ndarray]  # One image's answer and features.
+
+
+class Predictor:
+    """Made by `keras_resnet.load`. It holds the model's weights as they are when it first runs."""
+
+    def __init__(self, anatomy: Anatomy, task: Task, framing: Framing, precision: str = "float32") -> None:
+        require_choice("precision", precision, PRECISIONS)
+        hardware.advise_on_onednn()
+        self.anatomy, self.task, self.framing, self.precision = anatomy, task, framing, precision
+        self.model, self.channels = anatomy.model, anatomy.channels
+        self.input_spec = tf.TensorSpec([None, *framing.shape, self.channels], tf.uint8, "images")
+        any_size = tf.TensorSpec([None, None, None, self.channels], tf.uint8)
+        # Each gives (answers, features).
+        self.forward = tf.function(self._forward_in_parts, input_signature=[self.input_spec], autograph=False)
+        self._forward_any_size = tf.function(self._forward, input_signature=[any_size], autograph=False)
+        self._viewers: dict[str, Viewer] = {}
+
+    def __repr__(self) -> str:
+        return f"<Predictor of {self.task.kind}, {len(self.task.names):,} {self.task.plural}; sees {self.framing}>"
+
+    def predict(self, pictures: Any, *, views: str = "center", top: int | None = None) -> Any:
+        """A dictionary for a path, bytes, a PIL image or an array in 0-255; a list for a list, a batch or a folder."""
+        images, is_one = gather(pictures, self.channels)
+        predictions = list(self.stream(images, views, top))
+        return predictions[0] if is_one else predictions
+
+    def embed(self, pictures: Any) -> np.ndarray:
+        """What the head is given for each picture, as (pictures, features)."""
+        images, _ = gather(pictures, self.channels)
+        width = self.forward.get_concrete_function().structured_outputs[1].shape[-1]
+        features = np.empty((len(images), width), np.float32)
+        for row, (_, found) in self.readable(images, description="Computing features"):
+            features[row] = found
+        return features
+
+    def stream(
+        self, images: Images | Loose, views: str = "center", top: int | None = None, skip_broken: bool = False
+    ) -> Iterator[dict[str, Any]]:
+        require_choice("views", views, view_functions.VIEWS)
+        if top is not None:
+            require_count("top", top)
+        return (
+            {"path": images.names[row], **self.task.prediction(answer, top)}
+            for row, (answer, _) in self.readable(images, views, skip_broken)
+        )
+
+    def readable(
+        self, images: Images | Loose, views: str = "center", skip_broken: bool = False, description: str = "Predicting"
+    ) -> Iterator[tuple[int, Outputs]]:
+        """Each image's row and outputs. Unreadable ones do not hold up the rest: one error names them at the end."""
+        viewed = self._viewed(images, views)
+        results = self._in_batches(viewed) if views == "center" else self._averaged(viewed, views)
+        broken = []
+        for row, result in enumerate(
+            progress(description, len(images), iterable=results) if len(images) > 1 else results
+        ):
+            if isinstance(result, Unreadable):
+                broken.append((str(images.names[row]), result))
+            else:
+                yield row, result
+        report_broken(broken, skip_broken)
+
+    def unfolded(self, images: tf.Tensor) -> tuple[np.ndarray, np.ndarray]:
+        """The Keras model's own outputs and features, in float32."""
+        seen: dict[int, tf.Tensor] = {}
+        with computing_in(self.model, "float32"), intercepting([self.anatomy.head], _noting_inputs(seen)):
+            outputs = run_model(self.model, images)
+        return np.asarray(outputs), np.asarray(self._features(seen))
+
+    def _viewed(self, images: Images | Loose, views: str) -> Iterator[Sequence[Any] | Unreadable]:
+        view, least_side = view_functions.viewing(views, self.framing, self.channels)
+        if isinstance(images, Loose):
+            if not all(isinstance(picture, np.ndarray) for picture in images.pictures):
+                require_channels(3, self.channels)
+            if views not in self._viewers:
+                self._viewers[views] = Viewer(view, least_side)
+            return self._viewers[views](images.pictures)
+        require_channels(images.channels, self.channels)
+        if views == "center" and isinstance(images, Pixels) and is_framed(images, self.framing, self.channels):
+            return zip(images.pixels, strict=True)
+        return read_views(images, view, least_side, shapes_vary=views != "center")
+
+    def _in_batches(self, viewed: Iterator[Sequence[Any] | Unreadable]) -> Iterator[Outputs | Unreadable]:
+        batch_size = min(max(BATCH_PIXELS // math.prod(self.framing.shape), 1), MAX_BATCH)
+        while batch := list(itertools.islice(viewed, batch_size)):
+            pictures = [result[0] for result in batch if not isinstance(result, Unreadable)]
+            columns = [output.numpy() for output in self.forward(np.stack(pictures))] if pictures else []
+            outputs = zip(*columns, strict=True)
+            for result in batch:
+                yield result if isinstance(result, Unreadable) else next(outputs)
+
+    def _averaged(self, viewed: Iterator[Sequence[Any] | Unreadable], views: str) -> Iterator[Outputs | Unreadable]:
+        forward = self._forward_any_size if views == "multiscale" else self.forward
+        for result in viewed:
+            if isinstance(result, Unreadable):
+                yield result
+            else:
+                answers, features = zip(*map(forward, result), strict=True)
+                yield np.concatenate(answers).mean(axis=0), np.concatenate(features).mean(axis=0)
+
+    def _forward_in_parts(self, images: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        """On a CPU, parts of a batch fit its caches, and one runs while another waits for its last thread."""
+        if tf.config.get_visible_devices("GPU"):
+            return self._forward(images)
+        size = max(1, PART_PIXELS // math.prod(self.framing.shape))
+        parts = (tf.shape(images)[0] + size - 1) // size
+        shapes: list[tf.TensorShape] = []  # Of one image's answers.
+
+        def run(part: tf.Tensor, columns: list[tf.TensorArray]) -> tuple[tf.Tensor, list[tf.TensorArray]]:
+            answers = self._forward(images[part * size : (part + 1) * size])
+            shapes[:] = (answer.shape[1:] for answer in answers)
+            return part + 1, [column.write(part, answer) for column, answer in zip(columns, answers, strict=True)]
+
+        blank = [tf.TensorArray(tf.float32, parts + 1, infer_shape=False) for _ in range(2)]
+        _, columns = tf.while_loop(lambda part, _: part < parts, run, (0, blank), parallel_iterations=PARALLEL_PARTS)
+        return tuple(  # A last part of no images gives an empty batch its shape.
+            tf.ensure_shape(column.write(parts, tf.zeros([0, *shape])).concat(), [None, *shape])
+            for column, shape in zip(columns, shapes, strict=True)
+        )
+
+    def _forward(self, images: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        seen: dict[int, tf.Tensor] = {}
+        with computing_in(self.model, self.precision), intercepting([self.anatomy.head], _noting_inputs(seen)):
+            (outputs,) = run_folded(self.model, [tf.cast(images, self.model.inputs[0].dtype)], seen)
+        outputs = tf.ensure_shape(tf.cast(outputs, tf.float32), [None, self.anatomy.units])
+        return self.task.answers(outputs, self.anatomy.ending), self._features(seen)
+
+    def _features(self, seen: dict[int, tf.Tensor]) -> tf.Tensor:
+        features = tf.cast(seen[id(self.anatomy.head)], tf.float32)
+        places = list(range(1, features.shape.rank - 1))
+        return tf.reduce_mean(features, places) if places else features
+
+
+def _noting_inputs(seen: dict[int, tf.Tensor]) -> Callable[[keras.Layer, tf.Tensor, tf.Tensor], tf.Tensor]:
+    def note(layer: keras.Layer, inputs: tf.Tensor, output: tf.Tensor) -> tf.Tensor:
+        seen[id(layer)] = inputs
+        return output
+
+    return note
+
+
+def require_tensorflow_backend() -> None:
+    if keras.backend.backend() != "tensorflow":
+        raise InputError(
+            f"Only the builders work on Keras's {keras.backend.backend()} backend. Set KERAS_BACKEND=tensorflow."
+        )

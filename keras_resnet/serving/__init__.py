@@ -1,1 +1,0 @@
-"""Batch-norm folding, serving signatures and versioned export."""

@@ -1,0 +1,127 @@
+"""Filling in what the user left open, from the data and the weights. A run does this once."""
+
+import dataclasses
+import math
+
+import numpy as np
+
+from keras_resnet.data.augmentation import WINDOWS
+from keras_resnet.data.examples import DataSet
+from keras_resnet.data.reading import typical_side
+from keras_resnet.data.sources.arrays import SAMPLE
+from keras_resnet.errors import InputError
+from keras_resnet.framing import Framing, Shape, suitable_shape, whole_mode
+from keras_resnet.runs.recipes import RECIPES, Recipe
+from keras_resnet.training.request import Request
+from keras_resnet.training.start import NamedModel, OwnModel, Start
+
+SMALL_SIDE = 64  # Up to here, pictures suit the CIFAR family.
+NATIVE_SIDE = 128  # Up to here, they are trained on at their own size.
+CIFAR_SIDE = 32
+FEW_IMAGES = 250  # With fewer, batch normalisation has too few steps to settle into new statistics.
+
+
+def choose_start(request: Request, data: DataSet, sizes: np.ndarray) -> Start:
+    """`sizes` are those of some of the pictures."""
+    model, weights = request.model, request.weights
+    if model is not None and not isinstance(model, str):
+        shape = request.shape or _shape_from_scratch(sizes, _mode(request, request.named_recipe), False)
+        return OwnModel.of(request, classes=len(data.task.names), input_shape=(*shape, data.channels))
+    if request.pretrained is not None:
+        raise InputError("pretrained describes your own Keras model. With a model's name, pass weights.")
+    if model is None and weights in (None, "imagenet") and "stem" not in request.model_options:
+        if weights is None and str(request.recipe).startswith("imagenet"):
+            model = "resnet50"
+        elif weights is None and (typical_side(sizes) <= SMALL_SIDE or str(request.recipe).startswith("cifar")):
+            model = "resnet20"
+        else:
+            model = "resnet18"
+    return NamedModel.of(model, weights, request.model_options)
+
+
+def choose_recipe(request: Request, data: DataSet, start: Start, sizes: np.ndarray) -> Recipe:
+    recipe = request.named_recipe or RECIPES[_recipe_name(request, data, start, sizes)]
+    if not isinstance(request.recipe, Recipe) and recipe.framing is None and recipe.augment != "none":
+        if not data.task.survives_zooming:
+            recipe = dataclasses.replace(recipe, augment="flip")
+        elif recipe.augment == "pad-crop" and not data.task.survives_shifts:
+            recipe = dataclasses.replace(recipe, augment="shrink")
+    recipe = request.adjust(recipe)
+    if recipe.probe and not start.pretrained:
+        raise InputError(f"The recipe {recipe.name} starts from trained weights. Pass weights, such as 'imagenet'.")
+    return recipe
+
+
+def _recipe_name(request: Request, data: DataSet, start: Start, sizes: np.ndarray) -> str:
+    if start.pretrained:
+        few, many = data.task.fine_tuning
+        name = many if len(data.train) >= FEW_IMAGES else few
+        # A probe has no steps to count, no loss of the user's, and nothing for callbacks to watch.
+        wants_steps = request.recipe_options or request.loss or request.callbacks or request.augment_layer
+        return "finetune-few" if name == "probe" and (wants_steps or isinstance(start, OwnModel)) else name
+    if data.location == SAMPLE:
+        return "demo"
+    if _has_cifar_stem(start):
+        return "cifar-fast"
+    # Muon's cost grows with the cube of a network's width, so it is chosen only for the narrow family.
+    return "cifar-sgd" if typical_side(sizes) <= SMALL_SIDE else "scratch"
+
+
+def choose_framing(request: Request, data: DataSet, start: Start, recipe: Recipe, sizes: np.ndarray) -> Framing:
+    """A head that is kept keeps its framing, and a published recipe its crop. A new head sees the whole picture."""
+    if start.fixed_shape and request.shape not in (None, start.fixed_shape):
+        raise InputError(
+            f"image_size is {request.shape}, and the model takes {start.fixed_shape}. "
+            "Build it for that size, or with (None, None, channels)."
+        )
+    shape, mode, known = request.shape or start.fixed_shape, _mode(request, recipe), start.framing
+    if known and start.knows(data.task):
+        return known.at(shape).by(mode)
+    if known is None:  # Test views should be as tight as the training views.
+        known = Framing(crop_fraction=Framing.crop_fraction if recipe.augment in WINDOWS else 1.0)
+    if shape is None and start.pretrained:
+        side = round(math.sqrt(math.prod(known.shape)))
+        side = round(side * data.task.detail) if side == Framing.size else side
+        shape = (side, side) if mode == "crop" else suitable_shape(sizes, side)
+    shape = shape or _shape_from_scratch(sizes, mode, _has_cifar_stem(start))
+    return known.at(shape).by(mode or whole_mode(sizes, shape))
+
+
+def _mode(request: Request, recipe: Recipe | None) -> str | None:
+    return request.framing or (recipe.framing if recipe else None)
+
+
+def _shape_from_scratch(sizes: np.ndarray, mode: str | None, has_cifar_stem: bool) -> Shape:
+    short = typical_side(sizes)
+    if mode == "crop":
+        side = small_stem_side(short) if has_cifar_stem else short if short <= NATIVE_SIDE else Framing.size
+        return side, side
+    if has_cifar_stem and short > SMALL_SIDE:
+        return suitable_shape(sizes, CIFAR_SIDE)
+    height, width = np.median(sizes, axis=0).astype(int).tolist()
+    if height * width <= NATIVE_SIDE**2:
+        return height, width
+    return suitable_shape(sizes, NATIVE_SIDE if short <= NATIVE_SIDE else Framing.size)
+
+
+def small_stem_side(typical: int) -> int:
+    return typical if typical <= SMALL_SIDE else CIFAR_SIDE
+
+
+def _has_cifar_stem(start: Start) -> bool:
+    return start.architecture is not None and start.architecture.stem == "cifar"
+
+
+def fit_batch(request: Request, recipe: Recipe, examples: int) -> Recipe:
+    """Shrink a recipe's own batch for a data set that is smaller than it."""
+    if recipe.batch_size <= examples:
+        return recipe
+    if "batch_size" in request.recipe_options:
+        raise InputError(
+            f"batch_size={recipe.batch_size} is more than the {examples:,} training images. Lower it, or leave it out."
+        )
+    batch_size = 1 << (examples.bit_length() - 1)
+    rate = recipe.learning_rate * (batch_size / recipe.batch_size) ** 0.5
+    return dataclasses.replace(
+        recipe, batch_size=batch_size, learning_rate=request.recipe_options.get("learning_rate", rate)
+    )

@@ -1,0 +1,307 @@
+"""The phases of a run: fit the head, train, average, calibrate. Every worker goes through them together."""
+
+import contextlib
+import dataclasses
+import functools
+import math
+import shlex
+import signal
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from keras_resnet.console import log
+from keras_resnet.data.augmentation import WINDOWS
+from keras_resnet.data.examples import DataSet, Examples
+from keras_resnet.data.pipeline import Feed
+from keras_resnet.data.reading import in_memory_if_small, pixel_statistics
+from keras_resnet.errors import InputError, RunStopped
+from keras_resnet.inference.evaluation import measure
+from keras_resnet.inference.predictor import Predictor
+from keras_resnet.models.anatomy import Anatomy
+from keras_resnet.models.layers import ImageNormalization
+from keras_resnet.models.walking import layers_of
+from keras_resnet.runs.checkpoints import checkpoints_in, read_checkpoint, save_checkpoint
+from keras_resnet.runs.config import RunConfig
+from keras_resnet.runs.folder import RunFolder
+from keras_resnet.runs.progress import Progress
+from keras_resnet.tasks import Task, task_from_notes
+from keras_resnet.training import probe
+from keras_resnet.training.callbacks import History, ProgressBar, TensorBoardLog, UsersCallbacks, logs_of
+from keras_resnet.training.defaults import NATIVE_SIDE
+from keras_resnet.training.objective import Objective
+from keras_resnet.training.passes import Passes
+from keras_resnet.training.request import OWN_MODEL
+from keras_resnet.training.signals import noting_signals
+from keras_resnet.training.step import Learner
+from keras_resnet.training.strategies import Execution
+
+CHECKPOINT_SECONDS = 120
+MOST_EVALUATIONS = 200
+MOST_EVALUATED_SHARE = 0.25  # Of the images trained on.
+STATISTICS_BATCHES = 20
+CALIBRATION_IMAGES = 5000
+
+
+@dataclasses.dataclass
+class Trainer:
+    config: RunConfig
+    data: DataSet
+    anatomy: Anatomy
+    objective: Objective
+    run: RunFolder
+    execution: Execution
+    callbacks: UsersCallbacks
+    augment_layer: Callable[..., Any] | None = None
+    checkpoint_every: int | None = None
+    eval_every: int | None = None
+
+    def __post_init__(self) -> None:
+        config, recipe = self.config, self.config.recipe
+        self.task, self.model, self.progress, self.resumed_from = config.task, self.anatomy.model, Progress(), 0
+        self.total_steps = recipe.total_steps(len(self.data.train))
+        self.steps_per_epoch = len(self.data.train) // recipe.batch_size
+        if not self.total_steps and not self.anatomy.can_probe(self.task):
+            raise InputError("A probe needs a trainable Dense head with a bias, and at most its activation after it.")
+        if not self.total_steps and (self.callbacks or self.objective.own_loss):
+            raise InputError(
+                f"The recipe {recipe.name} takes no steps, so it has no use for callbacks or a loss. "
+                "Pass recipe='finetune-few'."
+            )
+        self.is_named = config.model["name"] != OWN_MODEL
+        framing = config.framing
+        # Only where the model can take a smaller size, and readjust afterwards.
+        if self.is_named and not recipe.freeze_bn and math.prod(framing.shape) > NATIVE_SIDE**2:
+            height, width = (round(side * recipe.train_scale) for side in framing.shape)
+            framing = framing.at((height, width))
+        self.feed = Feed(
+            framing,
+            self.anatomy.channels,
+            self.task,
+            recipe.batch_size,
+            recipe.augment,
+            bool(recipe.mirror),
+            self.augment_layer,
+            config.seed,
+            self.execution.worker,
+            self.execution.workers,
+        )
+
+    def fit(self) -> None:
+        """Leave the model trained, with its task and framing on record."""
+        is_new = not checkpoints_in(self.run.checkpoints)
+        self.execution.on_chief(self._fit_head if is_new else lambda: None)
+        self.anatomy.record(self.task, self.config.framing)
+        with self.execution.distributing(self.model):
+            self.learner = Learner(self.anatomy, self.objective, self.config.recipe, self.execution)
+            self.passes = Passes(self.learner)
+            # Starting is resuming from step 0, which also gives every worker the same state.
+            self.execution.on_chief(self._save if is_new else lambda: None)
+            arrays, self.progress = read_checkpoint(self.run.checkpoints, list(self.learner.state))
+            self.learner.restore(arrays)
+            if self.progress.step:
+                self.resumed_from = self.progress.step
+                log.info(f"Resuming from step {self.resumed_from:,}.")
+            if self.total_steps:
+                self._train(arrays)
+                self._average()
+        self.anatomy.record(self._calibrate(), self.config.framing)
+
+    def predictor(self, precision: str = "float32") -> Predictor:
+        return Predictor(self.anatomy, self.task, self.config.framing, precision)
+
+    def record(self, figure: float | None) -> None:
+        """Add a row to the history, and show it."""
+        step = self.progress.step
+        self.progress.add_row(self.task, self.steps_per_epoch, self._rate(step - 1) if step else None, figure)
+        self._reporters.on_epoch_end(len(self.progress.history) - 1)
+
+    # The phases
+
+    def _fit_head(self) -> None:
+        recipe, anatomy, head = self.config.recipe, self.anatomy, self.anatomy.head
+        if self.is_named and not anatomy.pretrained:
+            statistics = pixel_statistics(self._train_examples.quickest, self.config.framing, anatomy.channels)
+            layers_of(self.model, ImageNormalization)[0].set_weights(statistics)
+        recorded = anatomy.recorded_task
+        is_stale = anatomy.has_new_head or (recorded is not None and recorded.names != self.task.names)
+        if not self.total_steps or (recipe.probe and is_stale and anatomy.can_probe(self.task)):
+            predictor = self.predictor("bfloat16" if self.execution.precision == "bfloat16" else "float32")
+            is_final = not self.total_steps or recipe.freeze_bn
+            task = probe.fit_head(predictor, self._train_examples, self.objective.weights, is_final)
+            self.progress.calibrated_task = None if self.total_steps else task.notes()
+        elif anatomy.has_new_head and anatomy.can_probe(self.task) and (units := self.task.standard_units()):
+            offset, scale = units
+            head.set_weights([head.kernel.numpy() * scale, offset])
+
+    def _train(self, arrays: dict[str, np.ndarray]) -> None:
+        progress, callbacks = self.progress, self.callbacks
+        self.model.stop_training = False
+        callbacks.set_model(self.model)
+        callbacks.set_params({"epochs": -(-self.total_steps // self._period), "steps": self._period, "verbose": 0})
+        callbacks.begin(progress, arrays)
+        arrays.clear()
+        bar = ProgressBar(self.total_steps, progress.step, self.feed.batch_size)
+        try:
+            with noting_signals() as signals, contextlib.closing(bar):
+                self._take_steps(iter(self.feed.training(self._train_examples, progress.step)), signals, bar)
+        except FloatingPointError as error:
+            raise RunStopped(
+                f"The loss or the weights stopped being finite at step {progress.step:,}. The last good "
+                f"checkpoint is in {self.run.checkpoints}. Resume with --precision=float32, or start a new "
+                "run with a lower --learning_rate."
+            ) from error
+        callbacks.on_train_end({})
+
+    def _average(self) -> None:
+        """Of the weights with their start, and of batch normalisation's statistics."""
+        feed, is_chosen = self.feed, self.callbacks.restores_weights
+        if is_chosen:
+            log.info("A callback chose these weights by a held-out figure, which therefore flatters them a little.")
+        else:
+            self.learner.blend_with_start()
+        # The weights expect the statistics of augmented pictures: plain ones cost CIFAR-10 four points.
+        # Only after a change of size do those no longer apply.
+        if feed.framing != self.config.framing:
+            feed = dataclasses.replace(feed, framing=self.config.framing, augment="none", layer=None)
+        elif is_chosen:
+            return
+        batches = iter(feed.training(self._train_examples, self.total_steps))
+        self.passes.recompute_statistics(batches, min(STATISTICS_BATCHES, self.total_steps, self.steps_per_epoch))
+
+    def _calibrate(self) -> Task:
+        if self.progress.calibrated_task:
+            self.task = task_from_notes(self.progress.calibrated_task)
+        elif self.task.needs_calibration:
+            sample = self.data.train.sample(CALIBRATION_IMAGES, self.task.strata(self.data.train.targets))
+            seen = measure(self.predictor(), Examples(sample.quickest, sample.targets), doing="Calibrating")
+            self.task = self.task.calibrated(seen.condensed, sample.targets)
+        return self.task
+
+    # The loop
+
+    def _take_steps(self, batches: Iterator[tuple[tf.Tensor, tf.Tensor]], signals: list[int], bar: ProgressBar) -> None:
+        progress, callbacks, first_step, saved_at = self.progress, self.callbacks, self.progress.step, time.monotonic()
+        while progress.step < self.total_steps and not progress.stopped_early:
+            epoch, batch = divmod(progress.step, self._period)
+            if batch == 0 or progress.step == first_step:
+                callbacks.on_epoch_begin(epoch)
+            callbacks.on_train_batch_begin(batch)
+            is_overdue = not self.checkpoint_every and time.monotonic() - saved_at > CHECKPOINT_SECONDS
+            stop, save = self._take_step(batches, [bool(signals), is_overdue], is_timed=progress.step > first_step)
+            logs = logs_of("", {"loss": progress.losses[-1], self.task.running_figure: progress.recent_figures[-1]})
+            bar.on_train_batch_end(batch, logs)
+            callbacks.on_train_batch_end(batch, logs)
+
+            if progress.step % self._period == 0 or progress.step == self.total_steps or self._is_told_to_stop():
+                self._end_epoch(epoch)
+            last = progress.step == self.total_steps or progress.stopped_early
+            if stop or save or last or (self.checkpoint_every and progress.step % self.checkpoint_every == 0):
+                self.passes.agree_on_statistics()
+                self.execution.on_chief(self._save)
+                saved_at = time.monotonic()
+            if stop or (signals and last and self.execution.workers == 1):
+                raise RunStopped(
+                    f"Stopped and saved at step {progress.step:,}. To resume, give the same command "
+                    f"with --out={shlex.quote(str(self.run.path))}",
+                    exit_status=128 + (signals[0] if signals else signal.SIGTERM),
+                )
+
+    def _take_step(
+        self, batches: Iterator[tuple[tf.Tensor, tf.Tensor]], votes: list[bool], is_timed: bool
+    ) -> list[float]:
+        """Gives the `votes` summed over the workers. A start's first step is spent compiling, and is not timed."""
+        progress, started = self.progress, time.monotonic()
+        images, targets = _next(batches)
+        waited = time.monotonic() - started
+        rate = tf.constant(self._rate(progress.step), tf.float32)
+        loss, figure, *counts = (
+            self.learner.step(images, targets, rate, tf.constant(votes, tf.float32)).numpy().tolist()
+        )
+        progress.add_step(loss, figure, self.steps_per_epoch)
+        if not math.isfinite(loss):
+            raise FloatingPointError
+        if is_timed:
+            progress.timed_images += self.feed.batch_size
+            progress.seconds += time.monotonic() - started
+            progress.input_seconds += waited
+        return counts
+
+    def _end_epoch(self, epoch: int) -> None:
+        """The last row of the history is not written here, but from the finished model."""
+        progress, callbacks = self.progress, self.callbacks
+        is_last = progress.step == self.total_steps
+        if is_last and not callbacks:
+            return
+        callbacks.on_test_begin()
+        figures = self.passes.evaluate(self._held_out_batches, (self.data.held_out or self.data.train).targets)
+        loss, running = progress.means()
+        logs = logs_of(
+            "", {"loss": loss, self.task.running_figure: running, "learning_rate": self._rate(progress.step - 1)}
+        )
+        callbacks.on_test_end(logs_of("", figures))
+        callbacks.on_epoch_end(epoch, logs | logs_of("val_", figures))
+        progress.stopped_early = not is_last and self._is_told_to_stop()
+        if not is_last and not progress.stopped_early:
+            self.execution.on_chief(lambda: self.record(figures[self.task.figure]))
+            progress.losses, progress.figure_since_row = [], 0.0  # On the other workers too.
+
+    def _is_told_to_stop(self) -> bool:
+        return bool(self.callbacks) and self.execution.anyone(self.model.stop_training)
+
+    def _save(self) -> None:
+        arrays = self.learner.arrays() | self.callbacks.remember(self.progress)
+        save_checkpoint(self.run.checkpoints, arrays, self.progress)
+
+    def _rate(self, step: int) -> float:
+        architecture = self._architecture
+        return self.config.recipe.rate(step, self.total_steps, architecture.depth if architecture else 0)
+
+    @functools.cached_property
+    def _architecture(self) -> Any:
+        return self.anatomy.architecture
+
+    @functools.cached_property
+    def _period(self) -> int:
+        """Steps between evaluations. Callbacks know each such stretch as an epoch."""
+        train = self.data.train
+        for_few_rows = self.total_steps / self.steps_per_epoch / MOST_EVALUATIONS
+        for_little_time = len(self.data.held_out or train) / len(train) / MOST_EVALUATED_SHARE
+        epochs = 1 if self.callbacks else math.ceil(max(for_few_rows, for_little_time))
+        return self.eval_every or epochs * self.steps_per_epoch
+
+    @functools.cached_property
+    def _reporters(self) -> keras.callbacks.CallbackList:
+        measured_on = "held-out" if self.data.held_out else "unaugmented"
+        history = History(self.run.history, self.progress, self.task, self.total_steps, measured_on)
+        return keras.callbacks.CallbackList([history, TensorBoardLog(self.run.tensorboard, self.progress)])
+
+    @functools.cached_property
+    def _train_examples(self) -> Examples:
+        return self.data.train if self.feed.augment in WINDOWS else self._quickest(self.data.train)
+
+    @functools.cached_property
+    def _held_out_batches(self) -> tf.data.Dataset:
+        # Batches are as large as the parts of a training batch, which are known to fit in memory.
+        feed = dataclasses.replace(self.feed, batch_size=self.feed.batch_size // self.execution.accumulate)
+        return feed.evaluation(self._quickest(self.data.held_out or self.data.train).quickest)
+
+    def _quickest(self, examples: Examples) -> Examples:
+        if self.execution.workers > 1:  # Each reads only its share.
+            return examples
+        copies = in_memory_if_small(examples.quickest, self.config.framing, self.anatomy.channels)
+        return dataclasses.replace(examples, copies=copies)
+
+
+def _next(batches: Iterator[tuple[tf.Tensor, tf.Tensor]]) -> tuple[tf.Tensor, tf.Tensor]:
+    try:
+        return next(batches)
+    except (tf.errors.NotFoundError, tf.errors.InvalidArgumentError, tf.errors.PermissionDeniedError) as error:
+        raise InputError(
+            f"Reading a batch failed: {error.message.splitlines()[0]} If files changed during the run, "
+            "give the same command again: it names them, and resumes once they are back."
+        ) from error

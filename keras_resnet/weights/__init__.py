@@ -1,0 +1,1 @@
+"""Reading weights: one record, and one reader for each file format."""
