@@ -6,7 +6,8 @@ py_library(
     srcs = glob(["keras_resnet/**/*.py"]),
     data = glob([
         "keras_resnet/data/sample/*",
-        "keras_resnet/models/*.txt",
+        "keras_resnet/reports/*.html",
+        "keras_resnet/weights/*.txt",
     ]),
     imports = ["."],
     visibility = ["//visibility:public"],

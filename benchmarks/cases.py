@@ -50,6 +50,11 @@ def serving(batch):
     return Case(contenders, gigaflops_per_image=2 * GIGA_MULTIPLY_ADDS[50])
 
 
+def second_calls(depth):
+    forms = ("network", "path", "bytes", "array")
+    return Case({form: ("ours.second_call", {"depth": depth, "form": form, **PHOTOS}) for form in forms})
+
+
 INPUT = {"batch": 32, **PHOTOS}
 MAIN = {
     "matmul": Case({dtype: ("stock.matmul", {"dtype": dtype}) for dtype in ("float32", "bfloat16")}, "GFLOP/s"),
@@ -67,6 +72,8 @@ MAIN = {
             "evaluate": ("ours.evaluate", {"batch": 16, **PHOTOS}),
         }
     ),
+    "predictor-50": second_calls(50),
+    "predictor-18": second_calls(18),
     "input": Case(
         {
             "Keras folder loader": ("stock.input_pipeline", INPUT),

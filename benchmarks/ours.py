@@ -5,10 +5,11 @@ import time
 from pathlib import Path
 from unittest import mock
 
-import keras_resnet  # isort: skip (first, so that it can quieten TensorFlow)
+import keras_resnet  # isort: skip (first, so that it can turn oneDNN on)
 import keras
 import numpy as np
 import tensorflow as tf
+from PIL import Image
 
 from benchmarks import stock
 from keras_resnet.architecture import named_family
@@ -86,28 +87,36 @@ def predict(tick, batch, photos):
             tick(batch)
 
 
+def second_call(tick, depth, form, photos):
+    """One photo at a time through a loaded predictor, or its network alone on one that is already framed."""
+    predictor = keras_resnet.load(build(depth, 224, variant="v1.5"))
+    read = {"path": Path, "bytes": Path.read_bytes, "array": lambda path: np.asarray(Image.open(path))}
+    given = [read.get(form, Path)(path) for path in sorted(Path(photos).glob("*/*.jpg"))[::10]]
+    framed = tf.constant(stock.random_batch(224, 1)[0])
+    for photo in itertools.cycle(given):
+        predictor.forward(framed)[0].numpy() if form == "network" else predictor.predict(photo)
+        tick(1)
+
+
 def evaluate(tick, batch, photos):
-    from keras_resnet.inference import evaluation
+    readable = keras_resnet.Predictor.readable
 
-    score = evaluation.score
-
-    def paced(classifier, images, *rest):
-        for number, result in enumerate(score(classifier, images.take(np.tile(range(len(images)), 50)), *rest)):
-            if number % batch == 0:
+    def paced(predictor, images, *rest):
+        for row, result in readable(predictor, images.take(np.tile(range(len(images)), 50)), *rest):
+            if row % batch == 0:
                 tick(batch)
-            if number < len(images):
-                yield result
+            if row < len(images):
+                yield row, result
 
-    model = build(50, 224)
-    names = open_data(photos).class_names
-    model.get_layer("predictions").adopt_notes({"class_names": names + [f"_{n}" for n in range(len(names), 1000)]})
-    with mock.patch.object(evaluation, "score", paced):
-        keras_resnet.evaluate(model=model, data=photos)
+    names = open_data(photos).task.names
+    with mock.patch.object(keras_resnet.Predictor, "readable", paced):
+        names += tuple(f"_{number}" for number in range(len(names), 1000))
+        keras_resnet.evaluate(model=build(50, 224), data=photos, class_names=names)
 
 
 def input_pipeline(tick, batch, photos, augment="resized-crop"):
     data = open_data(photos)
-    for _ in Feed(Framing(224), 3, len(data.class_names), batch, augment).training(data.train):
+    for _ in Feed(Framing(224), 3, data.task, batch, augment).training(data.train):
         tick(batch)
 
 

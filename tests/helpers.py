@@ -14,6 +14,7 @@ from PIL import Image
 import keras_resnet
 from keras_resnet.data.examples import Examples
 from keras_resnet.data.images import Pixels
+from keras_resnet.runs.progress import Progress
 from keras_resnet.tasks import SingleLabel
 
 TINY = {"model": "resnet8", "stages": (1, 1)}
@@ -105,6 +106,17 @@ def saved_weights(run):
 
 def largest_difference(first, second):
     return max(float(np.abs(a - b).max()) for a, b in zip(first, second, strict=True))
+
+
+def after_step(monkeypatch, step, action):
+    add_step = Progress.add_step
+
+    def spy(progress, *figures):
+        add_step(progress, *figures)
+        if progress.step == step:
+            action()
+
+    monkeypatch.setattr(Progress, "add_step", spy)
 
 
 def snapshot(folder):

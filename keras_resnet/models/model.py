@@ -1,6 +1,8 @@
 """The model class that builders return."""
 
+import collections
 import contextlib
+import dataclasses
 import re
 import sys
 import warnings
@@ -10,6 +12,7 @@ from typing import Any
 
 import keras
 from keras.src.models.functional import Functional
+from keras.src.utils.naming import to_snake_case
 
 from keras_resnet.architecture import MAX_BLOCKS
 from keras_resnet.errors import InputError, some
@@ -67,11 +70,16 @@ class ResNetModel(Functional):
         return _stage_outputs(self)
 
 
+# The legacy .h5 format records a model's bare class name.
+keras.saving.get_custom_objects()["ResNetModel"] = ResNetModel
+
+
 def copy_weights(weights: Weights, model: keras.Model, *, head: bool = True, skip_mismatch: bool = False) -> None:
     """Check everything, then assign. With `head=False`, the model keeps its own head."""
     normalization = layers_of(model, ImageNormalization)[0]
     normalization.require_architecture(weights.architecture, f"The weights in {weights.source}")
     ours = {layer.name: layer for layer in walk_layers(model) if layer.weights}
+    weights = dataclasses.replace(weights, arrays=_named_by_place(weights, model) | weights.arrays)
     if not head:
         ours.pop(HEAD, None)
     misfits = [name for name, layer in ours.items() if not _fits(layer, weights)]
@@ -87,6 +95,18 @@ def copy_weights(weights: Weights, model: keras.Model, *, head: bool = True, ski
         if isinstance(ours[name], Classifier):
             ours[name].adopt_notes(weights.head_notes)
     normalization.framing, normalization.pretrained = weights.framing, True
+
+
+def _named_by_place(weights: Weights, model: keras.Model) -> dict[str, Any]:
+    """The arrays that a sharded file knows only by their layer's class and its number within that class."""
+    counts: collections.Counter[str] = collections.Counter()
+    found = {}
+    for layer in model.layers:
+        kind = to_snake_case(type(layer).__name__)
+        if arrays := weights.arrays.get(f"#{kind}_{counts[kind]}" if counts[kind] else f"#{kind}"):
+            found[layer.name] = arrays
+        counts[kind] += 1
+    return found
 
 
 def _fits(layer: keras.Layer, weights: Weights) -> bool:

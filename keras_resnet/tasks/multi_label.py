@@ -30,6 +30,7 @@ class MultiLabel(Task):
     strength = "ap"
     detail = 9 / 7  # What is tagged is often small.
     penalties = (0.03,)
+    few_images = 2000  # Each tag is on only a part of them.
     fine_tuning = ("probe", "finetune")
     needs_calibration = True
 

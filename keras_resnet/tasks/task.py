@@ -39,6 +39,7 @@ class Task(abc.ABC):
     detail: ClassVar[float] = 1.0  # The side that it needs, against that of an ImageNet classifier.
     needs_calibration: ClassVar[bool] = False
     penalties: ClassVar[tuple[float, ...]]  # For a probe to choose from.
+    few_images: ClassVar[int] = 250  # With fewer, batch normalisation has too few steps to settle.
     fine_tuning: ClassVar[tuple[str, str]]  # The default recipes from trained weights: for few images, and for more.
 
     @property

@@ -18,7 +18,6 @@ from keras_resnet.training.start import NamedModel, OwnModel, Start
 SMALL_SIDE = 64  # Up to here, pictures suit the CIFAR family.
 NATIVE_SIDE = 128  # Up to here, they are trained on at their own size.
 CIFAR_SIDE = 32
-FEW_IMAGES = 250  # With fewer, batch normalisation has too few steps to settle into new statistics.
 
 
 def choose_start(request: Request, data: DataSet, sizes: np.ndarray) -> Start:
@@ -34,6 +33,8 @@ def choose_start(request: Request, data: DataSet, sizes: np.ndarray) -> Start:
             model = "resnet50"
         elif weights is None and (typical_side(sizes) <= SMALL_SIDE or str(request.recipe).startswith("cifar")):
             model = "resnet20"
+        elif weights and request.recipe is None and _fine_tuning(request, data) == "probe":
+            model = "resnet50"  # It runs only once for each image.
         else:
             model = "resnet18"
     return NamedModel.of(model, weights, request.model_options)
@@ -54,17 +55,22 @@ def choose_recipe(request: Request, data: DataSet, start: Start, sizes: np.ndarr
 
 def _recipe_name(request: Request, data: DataSet, start: Start, sizes: np.ndarray) -> str:
     if start.pretrained:
-        few, many = data.task.fine_tuning
-        name = many if len(data.train) >= FEW_IMAGES else few
-        # A probe has no steps to count, no loss of the user's, and nothing for callbacks to watch.
-        wants_steps = request.recipe_options or request.loss or request.callbacks or request.augment_layer
-        return "finetune-few" if name == "probe" and (wants_steps or isinstance(start, OwnModel)) else name
+        name = _fine_tuning(request, data)
+        return "finetune-few" if name == "probe" and isinstance(start, OwnModel) else name
     if data.location == SAMPLE:
         return "demo"
     if _has_cifar_stem(start):
         return "cifar-fast"
     # Muon's cost grows with the cube of a network's width, so it is chosen only for the narrow family.
     return "cifar-sgd" if typical_side(sizes) <= SMALL_SIDE else "scratch"
+
+
+def _fine_tuning(request: Request, data: DataSet) -> str:
+    few, many = data.task.fine_tuning
+    name = many if len(data.train) >= data.task.few_images else few
+    # A probe has no steps to count, no loss of the user's, and nothing for callbacks to watch.
+    wants_steps = request.recipe_options or request.loss or request.callbacks or request.augment_layer
+    return "finetune-few" if name == "probe" and wants_steps else name
 
 
 def choose_framing(request: Request, data: DataSet, start: Start, recipe: Recipe, sizes: np.ndarray) -> Framing:

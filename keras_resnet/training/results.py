@@ -33,9 +33,10 @@ def announce(config: RunConfig, data: DataSet, run: RunFolder, execution: Execut
     start = model.get("weights") or ("trained weights" if model.get("pretrained") else "its first weights")
     tallies = zip(*(task.tally(part.targets) for part in data.parts), strict=True)
     names = [f"{printable(name)} ({' / '.join(tally)})" for name, tally in zip(task.names, tallies, strict=True)]
+    noun = task.plural if len(names) > 1 else task.noun
     lines = [
         f"Data:    {len(data.train):,} training and {len(data.held_out or ()):,} {data.split} images",
-        f"Task:    {task.kind}, {len(names):,} {task.plural}: {some(names, MOST_NAMES)}",
+        f"Task:    {task.kind}, {len(names):,} {noun}: {some(names, MOST_NAMES)}",
         f"Model:   {model['name']}, from {start}; sees {config.framing}",
         f"Recipe:  {recipe.name}: {schedule}, augment {recipe.augment}{mirroring}",
         "Compute: " + ", ".join(f"{name} {value}" for name, value in execution.settings().items()),

@@ -20,6 +20,8 @@ from keras_resnet.weights.weights import HEAD, NORMALIZATION, NOTES_KEY, Weights
 APPLICATIONS_MEAN_RGB = (123.68, 116.779, 103.939)
 APPLICATIONS_EPSILON = 1.001e-5
 
+ONLY_OF_THEIR_CLASS = {"image_normalization": NORMALIZATION, "classifier": HEAD}
+
 Arrays = dict[str, list[np.ndarray]]
 Notes = dict[str, dict[str, Any]]
 
@@ -61,7 +63,9 @@ def _read_hdf5(parts: list[Path] | list[io.BytesIO]) -> tuple[Arrays, Notes, boo
     def take(place: str, group: Any) -> None:
         if place.startswith("layers/") and place.endswith("/vars") and len(group):
             entries[place] |= {key: _stored_array(dataset) for key, dataset in group.items()}
-            names[place] = group.attrs.get("name") or names[place]
+            # Keras drops the name of a layer that begins a shard, which leaves its place, such as conv2d_6.
+            key = place.split("/")[-2]
+            names[place] = group.attrs.get("name") or names.get(place) or ONLY_OF_THEIR_CLASS.get(key, f"#{key}")
 
     for part in parts:
         with h5py.File(part, "r") as file:

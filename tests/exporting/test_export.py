@@ -1,4 +1,5 @@
 import base64
+import contextlib
 import json
 import shutil
 import subprocess
@@ -192,3 +193,19 @@ def test_a_real_server(model, version):
             server.kill()
     (expected,) = keras_resnet.predict(np.asarray(scene()), model=model)
     assert answer["labels"] == [NAMES[number] for number in expected["class_ids"]]
+
+
+def test_the_check_holds_where_convolutions_round_as_tf32_does(model, tmp_path, monkeypatch):
+    convolve = keras.layers.Conv2D.convolution_op
+
+    def rounding(layer, inputs, kernel):
+        # Far coarser than TF32, so that this small network is off by as much as a deep one.
+        is_on = tf.config.experimental.tensor_float_32_execution_enabled()
+        return convolve(layer, inputs, tf.round(kernel * 8) / 8 if is_on else kernel)
+
+    monkeypatch.setattr(keras.layers.Conv2D, "convolution_op", rounding)
+    assert keras_resnet.export(model, tmp_path).exists()
+    assert tf.config.experimental.tensor_float_32_execution_enabled()
+    monkeypatch.setattr("keras_resnet.exporting.checking._without_tf32", contextlib.nullcontext)
+    with pytest.raises(ValueError, match="differ from the Keras model"):
+        keras_resnet.export(model, tmp_path)

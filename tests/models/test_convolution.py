@@ -103,3 +103,8 @@ def test_weights_saved_with_stock_convolutions_load_through_keras(tmp_path):
 def test_the_layer_survives_saving(tmp_path):
     tiny_model().save(tmp_path / "model.keras")
     assert type(keras.saving.load_model(tmp_path / "model.keras").get_layer("conv1_conv")) is Conv2D
+
+
+def test_the_rewrite_runs_eagerly_too(rewriting):
+    layer, x = Conv2D(4, 3, padding="same", use_bias=False, dtype="mixed_bfloat16"), tf.ones([8, 4, 4, 128])
+    np.testing.assert_array_equal(*(np.float32(layer(x, training=training)) for training in (True, False)))

@@ -165,3 +165,39 @@ def test_decode_predictions():
     assert keras_resnet.decode_predictions(scores, top=2) == [expected]
     with pytest.raises(ValueError, match="class_names"):
         keras_resnet.decode_predictions(np.zeros((1, 5)))
+
+
+def test_skipped_layers_are_named(tmp_path):
+    saved, other = randomize(tiny_model()), tiny_model(classes=3)
+    saved.save_weights(tmp_path / "w.weights.h5")
+    with pytest.warns(UserWarning, match="predictions"):
+        other.load_weights(tmp_path / "w.weights.h5", skip_mismatch=True)
+    assert largest_difference(other.get_weights()[:-2], saved.get_weights()[:-2]) == 0
+
+
+def with_lora(model, seed):
+    for name in ("conv2_block1_2_conv", "predictions"):
+        layer = model.get_layer(name)
+        layer.enable_lora(2)
+        layer.lora_kernel_b.assign(np.random.default_rng(seed).normal(0, 0.3, layer.lora_kernel_b.shape))
+    return model
+
+
+@pytest.mark.parametrize("lora", [False, True])
+@pytest.mark.parametrize("name", ["m.h5", "m.keras", "m.weights.h5", "m.weights.json"])
+def test_whatever_saves_loads(tmp_path, name, lora):
+    saved, path, images = randomize(tiny_model(variant="v1.5")), tmp_path / name, noise(2, 32, 32, 3)
+    twin = tiny_model(variant="v1.5")
+    if lora:
+        saved, twin = with_lora(saved, 0), with_lora(twin, 1)
+    if "weights" in name:
+        saved.save_weights(path, max_shard_size=5e-6 if "json" in name else None)
+    else:
+        saved.save(path)
+    twin.load_weights(path)
+    for model in (
+        twin,
+        keras_resnet.ResNet(weights=path),
+        *([] if "weights" in name else [keras.saving.load_model(path)]),
+    ):
+        np.testing.assert_allclose(outputs(model, images), outputs(saved, images), atol=1e-5)

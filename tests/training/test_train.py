@@ -14,11 +14,11 @@ import keras_resnet
 from keras_resnet import InputError, RunStopped, train
 from keras_resnet.data.sources.opening import open_data
 from keras_resnet.runs.claiming import claim
-from keras_resnet.runs.progress import Progress
 from keras_resnet.training import defaults
 from keras_resnet.training.request import Request
 from tests.helpers import (
     TINY,
+    after_step,
     largest_difference,
     outputs,
     read_json,
@@ -39,17 +39,6 @@ def unfinished(run, tmp_path):
     folder = shutil.copytree(run, tmp_path / "run", ignore=shutil.ignore_patterns("export", "*.keras", "result.json"))
     assert [path.name[-6:] for path in sorted(folder.glob("checkpoints/*"))] == ["20.npz", "30.npz"]
     return folder
-
-
-def after_step(monkeypatch, step, action):
-    add_step = Progress.add_step
-
-    def spy(progress, *figures):
-        add_step(progress, *figures)
-        if progress.step == step:
-            action()
-
-    monkeypatch.setattr(Progress, "add_step", spy)
 
 
 def test_the_folder(run, photos):
