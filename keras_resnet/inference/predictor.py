@@ -3,6 +3,7 @@
 `predict`, `evaluate` and every export are thin over it.
 """
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -62,7 +63,7 @@ class Predictor:
     def embed(self, pictures: Any) -> np.ndarray:
         """What the head is given for each picture, as (pictures, features)."""
         images, _ = gather(pictures, self.channels)
-        width = self.forward.get_concrete_function().structured_outputs[1].shape[-1]
+        width = self._traced.structured_outputs[1].shape[-1]
         features = np.empty((len(images), width), np.float32)
         for row, (_, found) in self.readable(images, description="Computing features"):
             features[row] = found
@@ -102,6 +103,11 @@ class Predictor:
             outputs = run_model(self.model, images)
         return np.asarray(outputs), np.asarray(self._features(seen))
 
+    @functools.cached_property
+    def _traced(self) -> Any:
+        """`forward` without the matching of arguments, which takes a twentieth of a small network's time."""
+        return self.forward.get_concrete_function()
+
     def _viewed(self, images: Images | Loose, views: str) -> Iterator[Sequence[Any] | Unreadable]:
         view, least_side = view_functions.viewing(views, self.framing, self.channels)
         if isinstance(images, Loose):
@@ -119,7 +125,7 @@ class Predictor:
         batch_size = min(max(BATCH_PIXELS // math.prod(self.framing.shape), 1), MAX_BATCH)
         while batch := list(itertools.islice(viewed, batch_size)):
             pictures = [result[0] for result in batch if not isinstance(result, Unreadable)]
-            columns = [output.numpy() for output in self.forward(np.stack(pictures))] if pictures else []
+            columns = [output.numpy() for output in self._traced(tf.constant(np.stack(pictures)))] if pictures else []
             outputs = zip(*columns, strict=True)
             for result in batch:
                 yield result if isinstance(result, Unreadable) else next(outputs)
