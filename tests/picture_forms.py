@@ -39,6 +39,8 @@ def forms(image=None):
     clear.putalpha(opacity)
     clear_palette.putpalette([*palette.getpalette(), *[0] * 768][:768])
     clear_palette.paste(255, (0, 0, image.width // 2, image.height // 2))
+    inset = Image.new("RGBA", image.size)
+    inset.paste(image.crop((10, 20, image.width, image.height)), (10, 20))
     white = Image.new("RGB", image.size, "white")
     on_white, palette_on_white = (Image.composite(x.convert("RGB"), white, opacity) for x in (image, palette))
     deep = Image.fromarray(np.asarray(grey).astype(np.uint16) * 257)
@@ -65,6 +67,11 @@ def forms(image=None):
         "palette.bmp": (encode(palette, "BMP"), palette),
         "animated.gif": (encode(palette, "GIF", **more_frames), palette),
         "animated.webp": (encode(image, "WEBP", lossless=True, **more_frames), image),
+        "animated lossy.webp": (encode(clear, "WEBP", quality=97, **more_frames), on_white),
+        "animated inset.webp": (
+            encode(inset, "WEBP", lossless=True, **more_frames),
+            Image.composite(image, white, inset),
+        ),
         "lossy.webp": (encode(image, "WEBP", quality=97), image),
         "phone.heic": (encode(image, "HEIF", quality=97), image),
         "web.avif": (encode(image, "AVIF", quality=97), image),

@@ -38,9 +38,9 @@ def _deep_recursion() -> Iterator[None]:
 class ResNetModel(Functional):
     """A functional model that refuses weights of another variant."""
 
-    def __init__(self, inputs: Any, outputs: Any, name: str | None = None, **kwargs: Any) -> None:
+    def __init__(self, *args: Any, **kwargs: Any) -> None:  # Keras saves the graph only under this signature.
         with _deep_recursion():
-            super().__init__(inputs, outputs, name, **kwargs)
+            super().__init__(*args, **kwargs)
 
     def load_weights(self, filepath: str | PathLike[str], skip_mismatch: bool = False, **kwargs: Any) -> None:
         """Load a Keras, `keras.applications` or timm file. On an error, nothing has changed."""

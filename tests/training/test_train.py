@@ -219,7 +219,8 @@ def test_every_form_trains_and_broken_files_are_all_named(tmp_path, messages):
     assert any("cut.png" in line and "empty.jpg" in line for line in messages)
     config = read_json(tmp_path / "run/config.json")
     assert config["data"]["train_examples"] + config["data"]["held_out_examples"] == len(forms()) + 4
-    assert config["recipe"]["batch_size"] in (16, 32)  # The recipe's 256 has shrunk to fit.
+    assert config["recipe"]["batch_size"] == 16  # The recipe's 256, shrunk to the power of two that fits.
+    assert config["recipe"]["learning_rate"] == pytest.approx(0.1 / 4)
 
 
 def test_a_probe_of_a_tiny_imbalanced_set_changes_only_the_head_and_balances_it(run, tmp_path):

@@ -80,7 +80,19 @@ def _gif(data: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
 
 
 def _webp(data: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    picture = _decode_still(_within_limit(data, headers.webp_size(data)), 0)
+    size = headers.webp_size(data)
+
+    def still(data: tf.Tensor) -> tf.Tensor:
+        return _decode_still(_within_limit(data, headers.webp_size(data)), 0)
+
+    def first_frame() -> tf.Tensor:
+        frame, corner = headers.webp_first_frame(_within_limit(data, size))
+        picture = still(frame)
+        shape = tf.shape(picture, tf.int64)
+        rgba = tf.pad(picture, [[0, 0], [0, 0], [0, 4 - shape[2]]], constant_values=255)
+        return tf.pad(rgba, tf.pad(tf.stack([corner, size - corner - shape[:2]], axis=1), [[0, 1], [0, 0]]))
+
+    picture = tf.cond(headers.webp_is_animated(data), first_frame, lambda: still(data))
     picture = tf.cond(tf.equal(tf.shape(picture)[-1], 4), lambda: on_white(picture), lambda: picture)
     return picture, headers.webp_orientation(data)
 

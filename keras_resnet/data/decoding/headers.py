@@ -96,11 +96,25 @@ def png_size(data: tf.Tensor) -> tf.Tensor:
     return tf.stack([number(data, 20, 4), number(data, 16, 4)])
 
 
-def webp_orientation(data: tf.Tensor) -> tf.Tensor:
-    def following(at: tf.Tensor) -> tf.Tensor:
-        return at + 8 + (number(data, at + 4, 4, True) + 1) // 2 * 2
+def _webp_chunk(data: tf.Tensor, name: bytes) -> tf.Tensor:
+    return _find(data, name, 12, 0, lambda at: at + 8 + (number(data, at + 4, 4, True) + 1) // 2 * 2)
 
-    return _orientation_at(data, _find(data, b"EXIF", 12, 0, following), 8)
+
+def webp_orientation(data: tf.Tensor) -> tf.Tensor:
+    return _orientation_at(data, _webp_chunk(data, b"EXIF"), 8)
+
+
+def webp_is_animated(data: tf.Tensor) -> tf.Tensor:
+    return tf.equal(piece(data, 12, 4), b"VP8X") & tf.equal(number(data, 20, 1) // 2 % 2, 1)
+
+
+def webp_first_frame(data: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """A still WebP of an animation's first frame, and its (top, left). TensorFlow 2.20 crashes on the whole."""
+    frame = tf.maximum(_webp_chunk(data, b"ANMF"), 0) + 8
+    still_with_alpha = b"\x10\0\0\0"
+    # The file once more at the end fills up the length that its header states.
+    parts = [piece(data, 0, 20), still_with_alpha, piece(data, frame + 6, 6), piece(data, frame + 16), data]
+    return tf.strings.join(parts), 2 * tf.stack([number(data, frame + 3, 3, True), number(data, frame, 3, True)])
 
 
 def webp_size(data: tf.Tensor) -> tf.Tensor:
