@@ -2,9 +2,12 @@
 
 import logging
 import sys
+from collections.abc import Collection
 from typing import Any
 
 from tqdm import tqdm
+
+from keras_resnet.errors import some
 
 SECONDS_BETWEEN_LOGGED_BARS = 30
 
@@ -28,6 +31,12 @@ log.addHandler(_AboveBars())
 log.propagate = False
 
 
+def leave_out(what: str, names: Collection[object]) -> None:
+    """Say what is not used, if there is any."""
+    if len(names):
+        log.warning("Left out, %s: %s.", what, printable(some(list(names), 3)))
+
+
 def printable(text: object) -> str:
     """A file or class name with its control characters spelled out, so it cannot steer a terminal."""
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in str(text))
@@ -41,6 +50,8 @@ def figure(value: float | None, digits: int = 4) -> str:
 
 def cell(value: object) -> str:
     """For a table."""
+    if isinstance(value, list):
+        return " to ".join(map(cell, value))
     return figure(value, 3) if isinstance(value, float | None) else str(value)
 
 

@@ -48,6 +48,12 @@ def first_line(error: Exception) -> str:
     return next(told, type(error).__name__)[:300]
 
 
+def listed(lines: Sequence[object], most: int = 10) -> str:
+    """The first few, each on a line of its own, and a count of the rest."""
+    rest = [f"and {len(lines) - most:,} more"] if len(lines) > most else []
+    return "".join(f"\n  {line}" for line in [*lines[:most], *rest])
+
+
 def some(items: Sequence[object], most: int = 5) -> str:
     """The first few items, for a message."""
     rest = f" and {len(items) - most:,} more" if len(items) > most else ""

@@ -17,6 +17,7 @@ MOST_STRETCH = 2.5  # Where more than a tenth of the pictures would be distorted
 STRIDE = 32
 
 Shape = tuple[int, int]  # (height, width)
+PixelRange = tuple[float, float]
 ImageSize = int | str | Sequence[int]
 
 
@@ -32,6 +33,11 @@ class Framing:
     interpolation: str = "bilinear"
     width: int | None = None  # For a model that is not square; `size` is then the height.
     mode: str = "crop"
+    pixel_range: PixelRange | None = None  # The values that become 0 and 255, in pictures of more than 8 bits.
+
+    def __post_init__(self) -> None:
+        if self.pixel_range:  # JSON gives a list.
+            object.__setattr__(self, "pixel_range", tuple(map(float, self.pixel_range)))
 
     @property
     def shape(self) -> Shape:
@@ -55,9 +61,13 @@ class Framing:
         mode = mode or self.mode
         return dataclasses.replace(self, mode=mode, crop_fraction=self.crop_fraction if mode == "crop" else 1.0)
 
+    def within(self, pixel_range: PixelRange | None) -> "Framing":
+        return dataclasses.replace(self, pixel_range=pixel_range)
+
     def __str__(self) -> str:
         how = {"crop": "the centre of each picture, cropped", "fit": "each whole picture, padded"}
-        return f"{how.get(self.mode, 'each whole picture, stretched')} to {self.shape[0]}x{self.shape[1]}"
+        values = ", with values {:g} to {:g} as black to white".format(*self.pixel_range) if self.pixel_range else ""
+        return f"{how.get(self.mode, 'each whole picture, stretched')} to {self.shape[0]}x{self.shape[1]}{values}"
 
 
 def stated_mode(framing: str) -> str | None:

@@ -56,7 +56,7 @@ def test_a_tables_targets_are_read_for_what_they_are(tmp_path, header, cells, st
         ("label", ["a,b", "a", "b,c"], "--task=single_label .* or --task=multi_label"),
         ("label", ["1.5", "2.5", "heavy"], "line 4: the label 'heavy' is not a number"),
         ("label", ["a;b", "B"], "'b' at .* line 2 and 'B' at .* line 3"),
-        ("age width", [("3", "640"), ("4", "480")], "--label: path, age, width"),
+        ("age width", [("3", "640"), ("4", "480")], "--label: age, width"),
     ],
 )
 def test_targets_with_two_readings_are_asked_about(tmp_path, header, cells, message):

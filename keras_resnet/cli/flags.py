@@ -20,7 +20,7 @@ TEXT, WHOLE, NUMBER, SWITCH, LIST = (
 )
 PLAIN_WORDS, PYTHON_ONLY = ("files", "study"), ("callbacks", "pretrained")
 FLAGS: dict[str, tuple[Callable[..., Any], str]] = {
-    "data": (TEXT, "A folder with a sub-folder per class, a CSV file of paths and targets, or tfds:NAME."),
+    "data": (TEXT, "A folder of images, a .zip, a CSV or Parquet file, TFRecords, or tfds:NAME."),
     "model": (
         TEXT,
         "resnet18, 34, 50, 101 or 152; resnetN or cifar_resnetN for N = 6n+2. For a trained one, a .keras file too.",
@@ -30,7 +30,10 @@ FLAGS: dict[str, tuple[Callable[..., Any], str]] = {
     "out": (TEXT, "The folder to write to."),
     "config": (TEXT, "Another run's config.json, to repeat that run. Other flags override it."),
     "task": (TEXT, f"auto, {', '.join(TASKS)}."),
-    "label": (LIST, "The table's target column or columns."),
+    "label": (LIST, "The table's target column or columns, or folder to take the classes from the folders."),
+    "group": (TEXT, "A column whose images stay on one side of the split, such as a patient's id; folder; or none."),
+    "splits": (LIST, "The names of the training and the held-out split, or none to pool the data's own."),
+    "include_trained": (SWITCH, "Count the images that the model was trained on too."),
     "loss": (TEXT, "A Keras loss's name, such as mae. Without it, the task's own."),
     "class_weight": (LIST, "Loss weights for classes or tags, such as cat=2,dog=0.5."),
     "recipe": (TEXT, f"One of {', '.join(RECIPES)}."),

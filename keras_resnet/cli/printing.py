@@ -10,7 +10,7 @@ from typing import Any
 from keras_resnet import console
 from keras_resnet.console import printable
 from keras_resnet.runs.folder import RunFolder
-from keras_resnet.tasks import TASKS, SingleLabel
+from keras_resnet.tasks import TASKS, SingleLabel, Task
 
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 MOST_CLASS_ROWS = 30
@@ -28,10 +28,16 @@ def _print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
         print(first.ljust(widths[0]), *map(str.rjust, rest, widths[1:]), sep="  ")
 
 
+def _print_copies(task: type[Task], result: dict[str, Any]) -> None:
+    if words := task.copies_in_words(result):
+        print(words)
+
+
 def print_training(result: dict[str, Any], _: None) -> None:
     run = RunFolder(Path(result["out"]))
     task = TASKS[result.get("task", SingleLabel.kind)]
     print(f"{task.in_words(result)} on {result['examples']:,} {result['split']} images")
+    _print_copies(task, result)
     if result["images_per_second"]:
         print(f"{result['images_per_second']:,.1f} images/s, waiting for input {result['input_wait']:.1%} of the time")
     print(f"Report:     {run.report}\nSavedModel: {run.export / '1'}")
@@ -62,6 +68,7 @@ def print_evaluation(result: dict[str, Any], output_format: str) -> None:
         f"\n{task.in_words(result)} on {result['examples']:,} images "
         f"(split: {result['split']}, views: {result['views']})"
     )
+    _print_copies(task, result)
 
 
 def print_predictions(predictions: Iterable[dict[str, Any]], output_format: str) -> None:
@@ -112,9 +119,10 @@ def print_analysis(result: dict[str, Any], output_format: str) -> None:
     if output_format == "json":
         print(json.dumps(result, indent=2))
         return
-    print(f"top-1 {result['top1']:.4f} on {result['examples']:,} images (split: {result['split']})")
+    figure = f"top-1 {result['top1']:.4f} (95%: {console.cell(result['top1_interval'])})"
+    print(f"{figure} on {result['examples']:,} images (split: {result['split']})")
     for name, rows in result.items():
-        if isinstance(rows, list) and rows:
+        if isinstance(rows, list) and rows and isinstance(rows[0], dict):
             print(f"\n{name}")
             cells = ([f"{cell:.4g}" if isinstance(cell, float) else cell for cell in row.values()] for row in rows)
             _print_table(list(rows[0]), cells)

@@ -1,19 +1,27 @@
 """Images with their targets, whatever the source."""
 
 import dataclasses
+from typing import Any
 
 import numpy as np
 
 from keras_resnet.data.images import Images
-from keras_resnet.tasks import Labels, Task
+from keras_resnet.framing import PixelRange
+from keras_resnet.tasks import Task
 
 
 @dataclasses.dataclass(frozen=True)
 class Examples:
     images: Images
     targets: np.ndarray  # In the form that the task takes.
-    ids: np.ndarray | None = None  # A digest of each image's content, once it has been checked.
+    groups: np.ndarray | None = None  # Images with the same number stay on one side of a split.
+    # From the check:
+    ids: np.ndarray | None = None  # A digest of each image's content.
+    sketches: np.ndarray | None = None  # What each roughly looks like.
     copies: Images | None = None  # The same pictures in a form that is quicker to read in every epoch.
+    # From a comparison with the images that a model has trained on:
+    families: np.ndarray | None = None  # One number for a picture, its copies and its group.
+    is_copy: np.ndarray | None = None  # Of one of those images.
 
     def __len__(self) -> int:
         return len(self.targets)
@@ -23,12 +31,10 @@ class Examples:
         return self.images if self.copies is None else self.copies
 
     def take(self, rows: np.ndarray | slice) -> "Examples":
-        return Examples(
-            self.images.take(rows),
-            self.targets[rows],
-            None if self.ids is None else self.ids[rows],
-            None if self.copies is None else self.copies.take(rows),
-        )
+        columns: dict[str, Any] = {name: column for name, column in vars(self).items() if column is not None}
+        for name, column in columns.items():
+            columns[name] = column[rows] if isinstance(column, np.ndarray) else column.take(rows)
+        return Examples(**columns)
 
     def sample(self, most: int, strata: np.ndarray | None = None) -> "Examples":
         """At most that many, always the same ones, taken from each stratum in turn."""
@@ -41,18 +47,6 @@ class Examples:
 
 
 @dataclasses.dataclass(frozen=True)
-class Listing:
-    """What a source found. `labels` has the rows of `train`, and then those of `held_out`."""
-
-    location: str
-    labels: Labels
-    train: Images
-    held_out: Images | None = None
-    split: str = "all"  # What `held_out` is called.
-    channels: int = 3
-
-
-@dataclasses.dataclass(frozen=True)
 class DataSet:
     """With no `held_out` part, `train` is all there is."""
 
@@ -62,6 +56,7 @@ class DataSet:
     held_out: Examples | None = None
     split: str = "all"
     channels: int = 3
+    pixel_range: PixelRange | None = None  # The one under which arrays of more than 8 bits have been converted.
 
     @property
     def parts(self) -> list[Examples]:

@@ -41,12 +41,12 @@ class Pixels(_Columns):
 
 @dataclasses.dataclass(frozen=True)
 class Encoded(_Columns):
-    """Image files, or records in TFRecord files."""
+    """Image files, by themselves or inside larger files such as TFRecords."""
 
     paths: np.ndarray
-    offsets: np.ndarray  # Where the record starts, or WHOLE_FILE.
-    stamps: np.ndarray  # Size and modification time, which tell whether a check still holds.
-    record_key: str | None = None  # The feature that holds a record's image.
+    offsets: np.ndarray  # Where the image starts, or WHOLE_FILE.
+    stamps: np.ndarray  # Its size and its file's modification time, which tell whether a check still holds.
+    scratch: object = None  # A temporary folder with the files, which lasts as long as something refers to it.
 
     channels = 3  # As they are decoded.
 
@@ -59,33 +59,39 @@ class Encoded(_Columns):
             np.fromiter(map(stamp, paths), np.dtype((np.int64, 2)), len(paths)),
         )
 
+    @classmethod
+    def of_spans(
+        cls, name: str, files: Sequence[str], numbers: np.ndarray, offsets: np.ndarray, lengths: np.ndarray
+    ) -> "Encoded":
+        """`numbers` say which of the files has each image."""
+        times = np.array([stamp(path)[1] for path in files], np.int64)[numbers]
+        return cls(
+            numbered(name, len(numbers)), np.array(files, object)[numbers], offsets, np.stack([lengths, times], 1)
+        )
+
     def reader(self) -> Callable[[tf.Tensor], tf.Tensor]:
         with tf.device("CPU"):
             paths = tf.constant([os.fsencode(path) for path in self.paths], tf.string)
-            offsets = tf.constant(self.offsets)
-        return lambda row: self._read(tf.gather(paths, row), tf.gather(offsets, row))
+            if (self.offsets == WHOLE_FILE).all():
+                return lambda row: tf.io.read_file(tf.gather(paths, row))
+        return lambda row: tf.ensure_shape(tf.numpy_function(self.read, [row], tf.string), [])
 
     def read(self, row: int) -> bytes:
-        if self.offsets[row] == WHOLE_FILE:
-            with open(self.paths[row], "rb") as file:
+        with open(self.paths[row], "rb", buffering=0) as file:
+            if self.offsets[row] == WHOLE_FILE:
                 return file.read()
-        return self._record(tf.constant(self.paths[row]), tf.constant(self.offsets[row])).numpy()
+            file.seek(self.offsets[row])
+            return file.read(self.stamps[row, 0])
 
-    def _read(self, path: tf.Tensor, offset: tf.Tensor) -> tf.Tensor:
-        if self.record_key is None:
-            return tf.io.read_file(path)
-        return tf.cond(offset < 0, lambda: tf.io.read_file(path), lambda: self._record(path, offset))
-
-    def _record(self, path: tf.Tensor, offset: tf.Tensor) -> tf.Tensor:
-        spec = {"output_types": [tf.string], "output_shapes": [[]]}
-        records = tf.raw_ops.TFRecordDatasetV2(filenames=path, compression_type="", buffer_size=0, byte_offsets=offset)
-        first = tf.raw_ops.TakeDataset(input_dataset=records, count=1, **spec)
-        (record,) = tf.raw_ops.DatasetToSingleElement(dataset=first, **spec)
-        feature = {self.record_key: tf.io.FixedLenFeature([], tf.string)}
-        return tf.io.parse_single_example(record, feature)[self.record_key]
+    def place(self, row: int) -> str:
+        return self.paths[row] if self.offsets[row] == WHOLE_FILE and self.scratch is None else self.names[row]
 
 
 Images = Pixels | Encoded
+
+
+def numbered(name: str, count: int) -> np.ndarray:
+    return np.array([f"{name}[{row}]" for row in range(count)], object)
 
 
 def stamp(path: str) -> tuple[int, int]:

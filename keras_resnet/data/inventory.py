@@ -17,9 +17,10 @@ import numpy as np
 import tensorflow as tf
 
 from keras_resnet.console import progress
-from keras_resnet.data import views
+from keras_resnet.data import likeness, views
+from keras_resnet.data.decoding import depth, headers, pillow
 from keras_resnet.data.decoding import graph as decoding
-from keras_resnet.data.decoding import headers
+from keras_resnet.data.decoding.decoder import Decoder
 from keras_resnet.data.decoding.pillow import Unreadable
 from keras_resnet.data.examples import Examples
 from keras_resnet.data.images import WHOLE_FILE, Encoded, Pixels
@@ -27,7 +28,18 @@ from keras_resnet.data.reading import read_encoded
 from keras_resnet.errors import some
 from keras_resnet.storage import replacing
 
-ENTRY = np.dtype([("stamp", np.int64, 2), ("digest", np.uint64), ("label", np.int32), ("copied", bool)])
+ENTRY = np.dtype(
+    [
+        ("stamp", np.int64, 2),
+        ("digest", np.uint64),
+        ("label", np.int32),
+        ("copied", bool),
+        ("sketch", np.int8, likeness.SKETCH),
+        ("extent", np.float32, 2),  # Of the values in a picture of more than 8 bits, or else NaN.
+        ("range", np.float32, 2),  # The one under which the sketch and the copy were made.
+    ]
+)
+SKETCH_PIXELS = 2**22
 COPY_QUALITY = 95
 
 
@@ -39,13 +51,22 @@ class Inventory:
     entries: np.ndarray
 
     @classmethod
+    def empty(cls) -> "Inventory":
+        return cls([], np.zeros(0, ENTRY))
+
+    @classmethod
     def load(cls, path: Path) -> "Inventory":
         """It only saves time, so a missing or damaged file counts as an empty one."""
         try:
             with np.load(path) as saved:
-                return cls(saved["names"].tobytes().decode(errors="surrogateescape").split("\0"), saved["entries"])
-        except (OSError, ValueError, EOFError, KeyError, zipfile.BadZipFile):
-            return cls([], np.zeros(0, ENTRY))
+                names, stored = saved["names"].tobytes().decode(errors="surrogateescape").split("\0"), saved["entries"]
+            if stored.dtype == ENTRY:
+                return cls(names, stored)
+            entries = np.zeros(len(stored), ENTRY)  # Formats 1 and 2 have no sketches, so their stamps are dropped.
+            entries["digest"], entries["label"] = stored["digest"], stored["label"]
+            return cls(names, entries)
+        except (OSError, ValueError, EOFError, LookupError, zipfile.BadZipFile):
+            return cls.empty()
 
     def save(self, path: Path) -> None:
         names = np.frombuffer("\0".join(self.names).encode(errors="surrogateescape"), np.uint8)
@@ -85,39 +106,46 @@ class Checked:
     broken: list[tuple[str, Unreadable]]
 
 
-def check(examples: Examples, known: Inventory, copies: Path | None, copy_side: int) -> Checked:
-    """Decode the images that `known` does not vouch for. With no `copies` folder, none are made."""
+def check(examples: Examples, known: Inventory, decoder: Decoder, copies: Path | None = None) -> Checked:
+    """Decode the images that `known` does not vouch for. Any `copies` have the decoder's least side."""
     images, targets = examples.images, examples.targets
     labels = targets if targets.ndim == 1 else [zlib.crc32(row.tobytes()) >> 1 for row in targets]
     entries = np.zeros(len(images), ENTRY)
+    examples = dataclasses.replace(examples, ids=entries["digest"], sketches=entries["sketch"])
     if isinstance(images, Pixels):
         entries["digest"], entries["label"] = [_digest(picture.tobytes()) for picture in images.pixels], labels
-        return Checked(Examples(images, targets, entries["digest"]), Inventory(images.names.tolist(), entries), [])
+        entries["extent"], size = np.nan, max(1, SKETCH_PIXELS // images.pixels[0].size)
+        for start in range(0, len(images), size):
+            entries["sketch"][start : start + size] = likeness.sketch(tf.constant(images.pixels[start : start + size]))
+        return Checked(examples, Inventory(images.names.tolist(), entries), [])
 
     def copy_of(row: np.integer) -> str:
-        return f"{copies}/{entries['digest'][row]:016x}-{copy_side}"
+        return f"{copies}/{entries['digest'][row]:016x}-{decoder.least_side}"
 
+    pixel_range = np.array(decoder.pixel_range or depth.SIXTEEN_BITS, np.float32)
     rows = known.rows_of(images.names)
     entries[rows >= 0] = known.entries[rows[rows >= 0]]
     stale = (rows < 0) | (entries["stamp"] != images.stamps).any(axis=1)
+    stale |= np.isfinite(entries["extent"][:, 0]) & (entries["range"] != pixel_range).any(axis=1)
     if copies:
         for row in np.flatnonzero(entries["copied"]):
             stale[row] |= not Path(copy_of(row)).exists()
-    entries["stamp"], entries["label"] = images.stamps, labels
+    entries["stamp"], entries["label"], entries["range"] = images.stamps, labels, pixel_range
 
     readable, broken = np.ones(len(images), bool), []
     pending = np.flatnonzero(stale)
     with progress("Checking", len(pending)) as bar:
-        results = _inspect(images.take(pending), copy_side) if len(pending) else ()
+        results = _inspect(images.take(pending), decoder, bool(copies)) if len(pending) else ()
+        digests, copied, sketches, extents = (entries[name] for name in ("digest", "copied", "sketch", "extent"))
         for row, result in zip(pending, results, strict=True):
             bar.update()
             if isinstance(result, Unreadable):
                 readable[row] = False
-                broken.append((images.paths[row] if images.record_key is None else images.names[row], result))
+                broken.append((images.place(int(row)), result))
                 continue
-            digest, copy, _ = result
-            entries["digest"][row], entries["copied"][row] = digest, bool(copy)
-            if copy and copies:
+            digests[row], sketches[row], extents[row], copy = result
+            copied[row] = bool(copy)
+            if copy:
                 with replacing(Path(copy_of(row))) as partial:
                     partial.write_bytes(copy)
 
@@ -126,19 +154,19 @@ def check(examples: Examples, known: Inventory, copies: Path | None, copy_side: 
         paths[row], offsets[row] = copy_of(row), WHOLE_FILE
     inventory = Inventory(list(itertools.compress(images.names, readable)), entries[readable])
     fast = dataclasses.replace(images, paths=paths, offsets=offsets)
-    return Checked(Examples(images, targets, entries["digest"], fast).take(readable), inventory, broken)
+    return Checked(dataclasses.replace(examples, copies=fast).take(readable), inventory, broken)
 
 
 def _digest(data: bytes) -> int:
     return int.from_bytes(hashlib.blake2b(data, digest_size=8).digest())
 
 
-def _inspect(images: Encoded, copy_side: int) -> Iterator[Sequence[Any] | Unreadable]:
-    """For each image: its digest, its copy or b"", and a value that forces it to be decoded."""
+def _inspect(images: Encoded, decoder: Decoder, copying: bool) -> Iterator[Sequence[Any] | Unreadable]:
+    """For each image: its digest, its sketch, the extent of its values, and its copy or b""."""
+    copy_side = decoder.least_side
 
-    def describe(picture: tf.Tensor, data: tf.Tensor | bytes, copy: tf.Tensor) -> list[tf.Tensor]:
-        digest = tf.bitcast(tf.fingerprint(tf.reshape(data, [1]))[0], tf.uint64)
-        return [digest, copy, picture[0, 0, 0]]
+    def digest(data: tf.Tensor | bytes) -> tf.Tensor:
+        return tf.bitcast(tf.fingerprint(tf.reshape(data, [1]))[0], tf.uint64)
 
     def is_large(size: tf.Tensor) -> tf.Tensor:
         return tf.reduce_min(size) > 2 * copy_side
@@ -153,16 +181,25 @@ def _inspect(images: Encoded, copy_side: int) -> Iterator[Sequence[Any] | Unread
         return tf.cond(too_large, shrunk, lambda: tf.io.encode_png(picture, compression=1))
 
     def from_bytes(data: tf.Tensor) -> list[tf.Tensor]:
-        awkward_jpeg = tf.cond(
-            tf.io.is_jpeg(data),
-            lambda: is_large(decoding.jpeg_size(data)) | (headers.jpeg_orientation(data) > headers.UPRIGHT),
-            lambda: tf.constant(False),
-        )
-        # Decoding a JPEG at an eighth of its size finds the same damage, sooner.
-        picture = decoding.decode(data, tf.where(awkward_jpeg, copy_side, 1))
-        needs_copy = awkward_jpeg | is_large(tf.shape(picture)[:2])
-        return describe(picture, data, tf.cond(needs_copy, lambda: make_copy(picture), lambda: tf.constant(b"")))
+        def of_jpeg() -> tuple[tf.Tensor, ...]:
+            size, is_turned = decoding.jpeg_size(data), headers.jpeg_orientation(data) > headers.UPRIGHT
+            is_awkward = copying & (is_large(size) | is_turned)
+            # Decoding a JPEG at an eighth of its size finds the same damage, sooner.
+            picture = decoder.in_graph(data, tf.where(is_awkward | is_turned, copy_side, likeness.DECODED_SIDE))
+            # The last row and column of a shrunk JPEG stand for fewer pixels than the others.
+            size, shape = tf.cast(size, tf.float32), tf.cast(tf.shape(picture)[:2], tf.float32)
+            return picture, is_awkward, tf.where(is_turned, shape, size / tf.round(size[0] / shape[0]))
 
-    return read_encoded(
-        images, from_bytes, lambda picture, data: describe(picture, data, make_copy(picture)), copy_side
-    )
+        def of_other() -> tuple[tf.Tensor, ...]:
+            picture = decoder.in_graph(data)
+            return picture, copying & is_large(tf.shape(picture)[:2]), tf.cast(tf.shape(picture)[:2], tf.float32)
+
+        picture, needs_copy, size = tf.cond(tf.io.is_jpeg(data), of_jpeg, of_other)
+        copy = tf.cond(needs_copy, lambda: make_copy(picture), lambda: tf.constant(b"")) if copying else b""
+        return [digest(data), likeness.sketch(picture[tf.newaxis], size)[0], decoding.extent(data), copy]
+
+    def from_picture(picture: tf.Tensor, data: bytes) -> list[tf.Tensor]:
+        copy = make_copy(picture) if copying else tf.constant(b"")
+        return [digest(data), likeness.sketch(picture[tf.newaxis])[0], tf.constant(pillow.extent(data)), copy]
+
+    return read_encoded(images, from_bytes, from_picture, decoder)

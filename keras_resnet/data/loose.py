@@ -1,5 +1,6 @@
 """Pictures as a program has them at hand: paths, bytes, PIL images and arrays."""
 
+import contextlib
 import dataclasses
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -11,14 +12,16 @@ import numpy as np
 import tensorflow as tf
 from PIL import Image
 
-from keras_resnet.data.decoding import graph, pillow
+from keras_resnet.console import leave_out
+from keras_resnet.data.decoding.decoder import Decoder
 from keras_resnet.data.decoding.pillow import Unreadable
 from keras_resnet.data.images import Encoded, Images, Pixels
 from keras_resnet.data.reading import MAX_FILE_BYTES, require_channels
 from keras_resnet.data.sources.arrays import as_pixels
-from keras_resnet.data.sources.folders import report_ignored, walk_images
+from keras_resnet.data.sources.tree import Folder
 from keras_resnet.data.streams import PARALLEL_READS
 from keras_resnet.errors import InputError, Location, local_path
+from keras_resnet.framing import PixelRange
 
 FEW = 256  # For more files or rows, a tf.data pipeline earns the second that it takes to set up.
 
@@ -34,23 +37,21 @@ class Loose:
         return len(self.names)
 
 
-def gather(given: Any, channels: int) -> tuple[Loose | Images, bool]:
+def gather(given: Any, channels: int, pixel_range: PixelRange | None) -> tuple[Loose | Images, bool]:
     """The pictures, and whether one was given by itself."""
     if hasattr(given, "__array__"):  # Tensors too.
         given = np.asarray(given)
     if isinstance(given, np.ndarray) and given.dtype.kind in "uifb":
         is_one = given.ndim < 3 or (given.ndim == 3 and (given.shape[-1] <= 4 or given.shape[-1] == channels))
         if not is_one:
-            return _batch(given, channels), False
+            return _batch(given, channels, pixel_range), False
     else:
         is_one = isinstance(given, str | os.PathLike | bytes | bytearray | memoryview | Image.Image)
         is_one = is_one or hasattr(given, "read") or not hasattr(given, "__iter__")
     items = [given] if is_one else list(given)
-    ignored: list[str] = []
-    pictures = [picture for item in items for picture in _pictures_in(item, channels, ignored)]
+    pictures = [picture for item in items for picture in _pictures_in(item, channels, pixel_range)]
     if items and not pictures:
         raise InputError(f"There are no images in {', '.join(map(str, items))}. Name some.")
-    report_ignored(ignored)
     names = [str(picture) if isinstance(picture, Path) else row for row, picture in enumerate(pictures)]
     if len(pictures) > FEW and all(isinstance(picture, Path) for picture in pictures):
         return Encoded.of_files(list(map(str, names)), list(map(str, names))), False
@@ -63,29 +64,33 @@ def existing_path(name: Location) -> Path:
     return path
 
 
-def _batch(array: np.ndarray, channels: int) -> Loose | Pixels:
+def _batch(array: np.ndarray, channels: int, pixel_range: PixelRange | None) -> Loose | Pixels:
     if array.ndim == 3 and len(array) == channels == 3:
         raise InputError(
             f"An array of shape {array.shape} could be one picture with its channels first, or three grey ones. "
             "Put the channels last."
         )
-    pixels = as_pixels(array)
+    pixels = as_pixels(array, pixel_range)
     if len(pixels) > FEW and pixels.shape[-1] in (1, 3, channels):
         return Pixels(np.arange(len(pixels)).astype(object), pixels)
     return Loose(list(range(len(pixels))), [_from_pixels(picture, channels) for picture in pixels])
 
 
-def _pictures_in(item: Any, channels: int, ignored: list[str]) -> list[Picture]:
+def _pictures_in(item: Any, channels: int, pixel_range: PixelRange | None) -> list[Picture]:
     if isinstance(item, str | os.PathLike):
         path = existing_path(item)
-        return list(map(Path, walk_images(path, ignored))) if path.is_dir() else [path]
+        if not path.is_dir():
+            return [path]
+        folder = Folder.read(str(path))
+        leave_out("files that are not images", folder.all_others())
+        return list(map(Path, folder.all_images()))
     if isinstance(item, Image.Image):
         return [item]
     if isinstance(item, bytes | bytearray | memoryview) or hasattr(item, "read"):
         return [bytes(item.read() if hasattr(item, "read") else item)]
     if not hasattr(item, "__array__"):
         raise InputError(f"A picture must be a path, bytes, a PIL image or an array; got {type(item).__name__}.")
-    return [_from_pixels(as_pixels(np.asarray(item)[np.newaxis])[0], channels)]
+    return [_from_pixels(as_pixels(np.asarray(item)[np.newaxis], pixel_range)[0], channels)]
 
 
 def _from_pixels(picture: np.ndarray, channels: int) -> Picture:
@@ -99,10 +104,10 @@ def _from_pixels(picture: np.ndarray, channels: int) -> Picture:
 class Viewer:
     """Gives `view` of loose pictures. It is traced once, so that a call costs only its arithmetic."""
 
-    def __init__(self, view: Callable[[tf.Tensor], Sequence[tf.Tensor]], least_side: int) -> None:
-        self.least_side = least_side
+    def __init__(self, view: Callable[[tf.Tensor], Sequence[tf.Tensor]], decoder: Decoder) -> None:
+        self.decoder = decoder
         self._view = tf.function(view, autograph=False)
-        self._of_bytes = tf.function(lambda data: view(graph.decode(data, least_side)), autograph=False)
+        self._of_bytes = tf.function(lambda data: view(decoder.in_graph(data)), autograph=False)
         self._traced: dict[int | None, Callable[..., Any]] = {}  # By channels; None is for bytes.
 
     def __call__(self, pictures: list[Picture]) -> Iterator[Sequence[Any] | Unreadable]:
@@ -120,12 +125,10 @@ class Viewer:
                     raise Unreadable("the file is larger than 2 GB")
                 picture = picture.read_bytes()
             if isinstance(picture, bytes):
-                try:
+                with contextlib.suppress(tf.errors.OpError):
                     return self._run(None, picture)
-                except tf.errors.OpError:
-                    picture = pillow.decode(picture, self.least_side)
-            if isinstance(picture, Image.Image):
-                picture = pillow.pixels_of(picture, self.least_side)
+            if not isinstance(picture, np.ndarray):
+                picture = self.decoder.with_pillow(picture)
             return self._run(picture.shape[-1], picture)
         except Unreadable as error:
             return error

@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from keras_resnet.data import augmentation, views
 from keras_resnet.data.decoding import graph as decoding
+from keras_resnet.data.decoding.decoder import Decoder
 from keras_resnet.data.examples import Examples
 from keras_resnet.data.images import Images, Pixels
 from keras_resnet.data.layer_augmentation import LayerAugmentation
@@ -93,7 +94,7 @@ class Feed:
             return plan.map(no_autograph(lambda rows, draws: (read(rows), rows, draws)))
 
         def decode(item: tf.Tensor, least_side: int) -> tf.Tensor:
-            return item if isinstance(images, Pixels) else decoding.decode(item, least_side)
+            return item if isinstance(images, Pixels) else Decoder(least_side, self.framing.pixel_range).in_graph(item)
 
         def load(row: tf.Tensor, draws: tf.Tensor) -> tuple[tf.Tensor, ...]:
             item = read(row)

@@ -12,16 +12,17 @@ import tensorflow as tf
 
 from keras_resnet.console import log, progress
 from keras_resnet.data import views
-from keras_resnet.data.decoding import graph as decoding
 from keras_resnet.data.decoding import pillow
+from keras_resnet.data.decoding.decoder import Decoder
 from keras_resnet.data.decoding.pillow import Unreadable
 from keras_resnet.data.images import Encoded, Images, Pixels
 from keras_resnet.data.streams import PARALLEL_READS, no_autograph, ready
-from keras_resnet.errors import InputError
+from keras_resnet.errors import InputError, listed
 from keras_resnet.framing import Framing
 
 MAX_FILE_BYTES = 2**31 - 1
 CHUNK = 32
+MOST_NAMED = 50
 SIZE_SAMPLE = 64
 IN_MEMORY_PIXELS, IN_MEMORY_BYTES = 64**2, 2**29  # Pictures this small are decoded once, if they fit in this.
 STATISTICS_PIXELS = 2**26  # About how many pixels the mean and deviation are taken from.
@@ -31,7 +32,7 @@ def read_encoded(
     images: Encoded,
     from_bytes: Callable[[tf.Tensor], Sequence[tf.Tensor]],
     from_picture: Callable[[tf.Tensor, bytes], Sequence[tf.Tensor]],
-    least_side: int,
+    decoder: Decoder,
     chunk: int = CHUNK,
 ) -> Iterator[Sequence[Any] | Unreadable]:
     """For each image, what `from_bytes` makes of it or, if TensorFlow cannot decode it, `from_picture`."""
@@ -42,7 +43,7 @@ def read_encoded(
             if images.stamps[row, 0] > MAX_FILE_BYTES:
                 raise Unreadable("the file is larger than 2 GB")
             data = images.read(row)
-            return [part.numpy() for part in from_picture(tf.constant(pillow.decode(data, least_side)), data)]
+            return [part.numpy() for part in from_picture(tf.constant(decoder.with_pillow(data)), data)]
         except Unreadable as error:
             return error
         except OSError as error:
@@ -65,16 +66,16 @@ def read_encoded(
 
 
 def read_views(
-    images: Images, view: Callable[[tf.Tensor], Sequence[tf.Tensor]], least_side: int, shapes_vary: bool = False
+    images: Images, view: Callable[[tf.Tensor], Sequence[tf.Tensor]], decoder: Decoder, shapes_vary: bool = False
 ) -> Iterator[Sequence[Any] | Unreadable]:
     """`view` of each picture."""
     chunk = 1 if shapes_vary else CHUNK
     if isinstance(images, Encoded):
         return read_encoded(
             images,
-            lambda data: view(decoding.decode(data, least_side)),
+            lambda data: view(decoder.in_graph(data)),
             lambda picture, _: view(picture),
-            least_side,
+            decoder,
             chunk,
         )
     read = images.reader()
@@ -149,10 +150,10 @@ def require_channels(found: int, channels: int) -> None:
 
 
 def report_broken(broken: Sequence[tuple[str, Unreadable]], skip: bool) -> None:
-    """Name every broken file: in an error or, when they are to be skipped, in the log."""
+    """Name the broken files: in an error or, when they are to be skipped, in the log."""
     if not broken:
         return
-    listing = "".join(f"\n  {name}: {reason}" for name, reason in broken)
+    listing = listed([f"{name}: {reason}" for name, reason in broken], MOST_NAMED)
     count = f"{len(broken):,} file{'s' * (len(broken) > 1)}"
     if not skip:
         raise InputError(f"{count} cannot be read. Repair or remove them, or pass --skip_broken.{listing}")

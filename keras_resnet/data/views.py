@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 import tensorflow as tf
 
+from keras_resnet.data.decoding.decoder import Decoder
 from keras_resnet.errors import require_choice
 from keras_resnet.framing import Framing
 
@@ -87,13 +88,15 @@ def framed(picture: tf.Tensor, framing: Framing, channels: int) -> tf.Tensor:
     return tf.ensure_shape(with_channels(view, channels), [*framing.shape, channels])
 
 
-def viewing(views: str, framing: Framing, channels: int) -> tuple[Callable[[tf.Tensor], list[tf.Tensor]], int]:
-    """The function that gives one of `VIEWS`, and the short side that a picture needs for it."""
-    if views == "multiscale":
-        return lambda picture: scales(picture, framing, channels), max(scale_shapes(framing)[-1])
-    if views == "10crop":
-        return lambda picture: ten_crops(picture, framing, channels), framing.short_side
-    return lambda picture: [framed(picture, framing, channels)], framing.short_side
+def viewing(views: str, framing: Framing, channels: int) -> tuple[Callable[[tf.Tensor], list[tf.Tensor]], Decoder]:
+    """The function that gives one of `VIEWS`, and the decoder that gives it enough detail."""
+    side = max(scale_shapes(framing)[-1]) if views == "multiscale" else framing.short_side
+    several = {"multiscale": scales, "10crop": ten_crops}.get(views)
+
+    def view(picture: tf.Tensor) -> list[tf.Tensor]:
+        return several(picture, framing, channels) if several else [framed(picture, framing, channels)]
+
+    return view, Decoder(side, framing.pixel_range)
 
 
 def ten_crops(picture: tf.Tensor, framing: Framing, channels: int) -> list[tf.Tensor]:

@@ -5,7 +5,6 @@ from typing import Any
 import tensorflow as tf
 
 from keras_resnet.data import views
-from keras_resnet.data.decoding import graph
 from keras_resnet.inference.predictor import Predictor
 
 DEFAULT = "serving_default"
@@ -15,6 +14,7 @@ PARALLEL_DECODES = 8
 
 def signatures(predictor: Predictor) -> dict[str, Any]:
     framing, channels = predictor.framing, predictor.channels
+    view, decoder = views.viewing("center", framing, channels)
 
     def pixels(images: tf.Tensor) -> dict[str, tf.Tensor]:
         answers, features = predictor.forward(images)
@@ -23,7 +23,7 @@ def signatures(predictor: Predictor) -> dict[str, Any]:
     def from_files(image_bytes: tf.Tensor) -> dict[str, tf.Tensor]:
         with tf.device("CPU"):
             images = tf.map_fn(
-                lambda data: views.framed(graph.decode(data, framing.short_side), framing, channels),
+                lambda data: view(decoder.in_graph(data))[0],
                 image_bytes,
                 fn_output_signature=tf.TensorSpec(predictor.input_spec.shape[1:], tf.uint8),
                 parallel_iterations=PARALLEL_DECODES,

@@ -106,7 +106,7 @@ def _of_run(run: RunFolder) -> Anatomy:
     anatomy = Anatomy.of(read_model(run.model))
     if notes_of(anatomy.model)["task"] is None:  # Formats 1 and 2 have it in the config alone.
         config = run.read_config()
-        anatomy.record(config.task, config.framing)
+        anatomy.record(config.task, config.framing, run.training_images().note())
     return anatomy
 
 

@@ -38,4 +38,5 @@ def predict(
             existing_path(file)  # Before the model is loaded, which takes seconds.
     anatomy = obtain_model(run, model, weights)
     predictor = make_predictor(anatomy, anatomy.task(task_named(task), class_names), image_size, framing, precision)
-    return predictor.stream(gather(files, predictor.channels)[0], views, top, skip_broken)
+    images, _ = gather(files, predictor.channels, predictor.framing.pixel_range)
+    return predictor.stream(images, views, top, skip_broken)

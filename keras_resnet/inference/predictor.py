@@ -56,13 +56,13 @@ class Predictor:
 
     def predict(self, pictures: Any, *, views: str = "center", top: int | None = None) -> Any:
         """A dictionary for a path, bytes, a PIL image or an array in 0-255; a list for a list, a batch or a folder."""
-        images, is_one = gather(pictures, self.channels)
+        images, is_one = gather(pictures, self.channels, self.framing.pixel_range)
         predictions = list(self.stream(images, views, top))
         return predictions[0] if is_one else predictions
 
     def embed(self, pictures: Any) -> np.ndarray:
         """What the head is given for each picture, as (pictures, features)."""
-        images, _ = gather(pictures, self.channels)
+        images, _ = gather(pictures, self.channels, self.framing.pixel_range)
         width = self._traced.structured_outputs[1].shape[-1]
         features = np.empty((len(images), width), np.float32)
         for row, (_, found) in self.readable(images, description="Computing features"):
@@ -109,17 +109,17 @@ class Predictor:
         return self.forward.get_concrete_function()
 
     def _viewed(self, images: Images | Loose, views: str) -> Iterator[Sequence[Any] | Unreadable]:
-        view, least_side = view_functions.viewing(views, self.framing, self.channels)
+        view, decoder = view_functions.viewing(views, self.framing, self.channels)
         if isinstance(images, Loose):
             if not all(isinstance(picture, np.ndarray) for picture in images.pictures):
                 require_channels(3, self.channels)
             if views not in self._viewers:
-                self._viewers[views] = Viewer(view, least_side)
+                self._viewers[views] = Viewer(view, decoder)
             return self._viewers[views](images.pictures)
         require_channels(images.channels, self.channels)
         if views == "center" and isinstance(images, Pixels) and is_framed(images, self.framing, self.channels):
             return zip(images.pixels, strict=True)
-        return read_views(images, view, least_side, shapes_vary=views != "center")
+        return read_views(images, view, decoder, shapes_vary=views != "center")
 
     def _in_batches(self, viewed: Iterator[Sequence[Any] | Unreadable]) -> Iterator[Outputs | Unreadable]:
         batch_size = min(max(BATCH_PIXELS // math.prod(self.framing.shape), 1), MAX_BATCH)

@@ -65,6 +65,11 @@ class Anatomy:
         """Whether it is on record that the model has been trained."""
         return self._notes["class_names"] is not None or any(entry.pretrained for entry in self._entries)
 
+    @property
+    def trained_on(self) -> str | None:
+        """The note of its training images. The body keeps it where it can, since a head is soon replaced."""
+        return next(filter(None, [*(entry.trained_on for entry in self._entries), self._notes["trained_on"]]), None)
+
     def can_probe(self, task: Task) -> bool:
         """Whether a linear fit to the features is all that the head is."""
         if not self.is_direct or not self.head.trainable or not self.head.use_bias or self.head.lora_enabled:
@@ -139,7 +144,7 @@ class Anatomy:
                 f"End it in {task.activation}, or pass another task."
             )
 
-    def record(self, task: Task, framing: Framing) -> None:
+    def record(self, task: Task, framing: Framing, trained_on: str) -> None:
         """Store what the trained model means in the model itself."""
         fields = {name: values for name, values in task.notes().items() if name not in ("kind", "names")}
         activation = "sigmoid" if (task.activation, self.units) == ("softmax", 1) else task.activation
@@ -147,13 +152,14 @@ class Anatomy:
             "class_names": task.names,
             "task": {"kind": task.kind, "activation": activation, "fields": fields},
             "framing": dataclasses.asdict(framing),
+            "trained_on": None if self._entries else trained_on,
         }
         if type(self.head) is keras.layers.Dense:
             self.head.__class__ = heads.Dense
         for layer in (self.head, *layers_of(self.model, heads.Notes)):
             heads.write_notes(layer, notes)
         for entry in self._entries:
-            entry.framing, entry.pretrained = framing, True
+            entry.framing, entry.pretrained, entry.trained_on = framing, True, trained_on
 
     @contextlib.contextmanager
     def restored_on_failure(self) -> Iterator[None]:

@@ -47,8 +47,8 @@ class NotesInWeights(keras.layers.Layer):
 
 @keras.saving.register_keras_serializable("keras_resnet")
 class ImageNormalization(NotesInWeights):
-    """Maps pixels in 0-255 to `(x - mean) / std`, and records the architecture, the framing, and
-    whether the weights were loaded or trained.
+    """Maps pixels in 0-255 to `(x - mean) / std`, and records the architecture, the framing,
+    whether the weights were loaded or trained, and on which images.
 
     A one-channel input broadcasts against three means, so grey pictures can use RGB weights.
     """
@@ -66,6 +66,7 @@ class ImageNormalization(NotesInWeights):
         self.architecture = Architecture.of(**architecture)
         self.framing = Framing(**framing)
         self.pretrained = pretrained
+        self.trained_on: str | None = None
         self.mean = self._statistic("mean", IMAGENET_MEAN)
         self.std = self._statistic("std", IMAGENET_STD)
         self.built = True
@@ -89,6 +90,9 @@ class ImageNormalization(NotesInWeights):
         return (*input_shape[:-1], self.channels)
 
     def notes(self) -> dict[str, Any]:
+        return {**self._settings(), "trained_on": self.trained_on}  # That goes with the weights, and not to a clone.
+
+    def _settings(self) -> dict[str, Any]:
         return {
             "channels": self.channels,
             "architecture": dataclasses.asdict(self.architecture),
@@ -97,12 +101,13 @@ class ImageNormalization(NotesInWeights):
         }
 
     def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), **self.notes()}
+        return {**super().get_config(), **self._settings()}
 
     def adopt_notes(self, notes: dict[str, Any]) -> None:
         self.require_architecture(Architecture.of(**notes["architecture"]), "These weights")
         self.framing = Framing(**notes["framing"])
         self.pretrained = notes.get("pretrained", True)
+        self.trained_on = notes.get("trained_on")
 
     def require_architecture(self, of_weights: Architecture, source: str) -> None:
         if wrong := of_weights.contradictions(**dataclasses.asdict(self.architecture)):

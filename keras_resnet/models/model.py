@@ -95,6 +95,7 @@ def copy_weights(weights: Weights, model: keras.Model, *, head: bool = True, ski
         if isinstance(ours[name], Classifier):
             ours[name].adopt_notes(weights.head_notes)
     normalization.framing, normalization.pretrained = weights.framing, True
+    normalization.trained_on = weights.trained_on
 
 
 def _named_by_place(weights: Weights, model: keras.Model) -> dict[str, Any]:

@@ -12,6 +12,7 @@ import numpy as np
 from PIL import Image
 
 from keras_resnet import console
+from keras_resnet.data.examples import Examples
 from keras_resnet.data.images import Images
 from keras_resnet.data.reading import load_framed
 from keras_resnet.framing import Framing
@@ -23,12 +24,17 @@ MOST_CLASSES_AS_TABLE = 20
 MOST_MATRIX_PIXELS = 1000
 MOST_ROWS = 20
 MOST_PANELS, MOST_DOTS = 9, 1000
-MISTAKES = 24
+MISTAKES, TRAINING_PICTURES = 24, 18
 THUMBNAIL_SIDE = 160
 
 
 def render_report(
-    title: str, config: dict[str, Any], result: dict[str, Any], history: list[dict[str, Any]], evaluation: Evaluation
+    title: str,
+    config: dict[str, Any],
+    result: dict[str, Any],
+    history: list[dict[str, Any]],
+    evaluation: Evaluation,
+    train: Examples,
 ) -> str:
     task, framing = evaluation.task, Framing(**config["framing"])
     rows = task.weakest_first(evaluation.breakdown())
@@ -40,12 +46,14 @@ def render_report(
         framing=framing,
         result=result,
         headline=task.in_words(result),
+        copies=task.copies_in_words(result),
         curves=_curves(task, history),
         **(COMPARISONS[kind](task, *pair) if kind else {}),
         columns=list(rows[0]) if rows else [],
         rows=[list(map(console.cell, row.values())) for row in rows],
         most_rows=MOST_ROWS,
         mistakes=_mistakes(evaluation, framing),
+        training=_training_pictures(task, train, framing),
         figures=_flatten(result),
         settings=_flatten(config),
     )
@@ -57,6 +65,8 @@ def _flatten(values: dict[str, Any], prefix: str = "") -> Iterable[tuple[str, An
             yield from _flatten(value, f"{prefix}{key}.")
         elif isinstance(value, list) and len(value) > MOST_ROWS:
             yield prefix + key, f"{len(value):,} items"
+        elif key.endswith("_interval"):
+            yield prefix + key, console.cell(value)
         else:
             yield prefix + key, f"{value:.5g}" if isinstance(value, float) else value
 
@@ -128,9 +138,20 @@ def _mistakes(evaluation: Evaluation, framing: Framing) -> list[tuple[str, ...]]
     badness = task.mistakes(evaluation.condensed, examples.targets)
     rows = np.argsort(-badness, kind="stable")[: min(MISTAKES, np.count_nonzero(badness))]
     return [
-        (picture, examples.images.names[row], *task.caption(evaluation.condensed[row], examples.targets[row]))
+        (
+            picture,
+            examples.images.names[row],
+            task.target_in_words(examples.targets[row]),
+            task.answer_in_words(evaluation.condensed[row]),
+        )
         for row, picture in zip(rows, _thumbnails(examples.images.take(rows), framing), strict=True)
     ]
+
+
+def _training_pictures(task: Task, train: Examples, framing: Framing) -> list[tuple[str, str, str]]:
+    sample = train.sample(TRAINING_PICTURES, task.strata(train.targets))
+    words = map(task.target_in_words, sample.targets)
+    return list(zip(_thumbnails(sample.quickest, framing), sample.images.names, words, strict=True))
 
 
 def _thumbnails(images: Images, framing: Framing) -> list[str]:

@@ -23,6 +23,8 @@ class DataRecord:
     held_out_examples: int
     label: list[str] | None = None
     skip_broken: bool = False
+    group: str | None = None
+    splits: list[str] | None = None
 
 
 @dataclasses.dataclass(frozen=True)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 FORMAT_VERSION = 3
+FEWER_SPLITS = ("0.1.0", "0.2.0")  # These releases mixed splits that they did not know, such as a column is_valid.
 
 Json = dict[str, Any]
 

@@ -11,7 +11,7 @@ import tensorflow as tf
 from keras_resnet.data.examples import Examples
 from keras_resnet.data.reading import load_framed, require_channels
 from keras_resnet.errors import InputError, Location, local_path, require_count
-from keras_resnet.inference.evaluation import labelled_examples
+from keras_resnet.inference.evaluation import labelled_examples, without_trained
 from keras_resnet.inference.loading import make_predictor, obtain_model
 from keras_resnet.models import walking
 from keras_resnet.models.anatomy import Anatomy
@@ -20,6 +20,7 @@ from keras_resnet.models.overrides import computing_in, intercepting
 from keras_resnet.reports.plots import Panel, draw
 from keras_resnet.storage import write_json, write_text
 from keras_resnet.tasks import SingleLabel, Task
+from keras_resnet.tasks.intervals import wilson
 
 BATCH = 32
 MOST_EXAMPLES = 10_000
@@ -54,6 +55,8 @@ def analyze(
         raise InputError(
             f"analyze measures top-1 over an output for each class, and this model has {anatomy.units} for {task.kind}."
         )
+    unseen = without_trained(anatomy, found, split)
+    found, split = (unseen, split) if len(unseen) > 1 else (found, "train")
     require_channels(found.images.channels, anatomy.channels)
     network, chosen = anatomy.model, found.take(np.random.default_rng(0).permutation(len(found))[:examples])
     sample = Examples(
@@ -65,6 +68,7 @@ def analyze(
             "split": split,
             "examples": len(sample),
             "top1": top1,
+            "top1_interval": wilson(top1, len(sample)),
             **_activations(network, sample),
             "gradient_norms": _gradient_norms(anatomy, task, sample),
             "without_block": without_block,

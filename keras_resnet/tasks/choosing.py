@@ -5,6 +5,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from keras_resnet.console import leave_out
 from keras_resnet.errors import InputError, require_choice
 from keras_resnet.tasks.labels import Labels, spaces_separate, split_tags
 from keras_resnet.tasks.multi_label import MultiLabel
@@ -27,9 +28,23 @@ def task_from_notes(notes: dict[str, Any]) -> Task:
     return TASKS[notes["kind"]](**fields)
 
 
-def read_targets(labels: Labels, stated: type[Task] | None = None) -> tuple[Task, np.ndarray]:
-    """The task, and each row's target in the form that it takes."""
-    return (stated or _evident_task(labels)).read(labels)
+def read_targets(labels: Labels, stated: type[Task] | None = None) -> tuple[Task, np.ndarray, np.ndarray]:
+    """The task, the rows that have a target, and their targets in the form that the task takes."""
+    rows = np.flatnonzero(~labels.marked_missing())
+    kind = stated
+    if kind is None and len(filled := rows[~labels.rows_with({""})[rows]]):
+        kind = _evident_task(labels.take(filled))
+    rows = rows[~kind.blank(labels.take(rows))] if kind and len(rows) else rows[:0]
+    missing = np.setdiff1d(np.arange(len(labels.cells)), rows)
+    tags = "" if stated or len(labels.columns) > 1 else " If a blank means no tags, pass --task=multi_label."
+    if kind is None or len(missing) > len(rows):
+        raise InputError(
+            f"{len(missing):,} of {len(labels.cells):,} images have no label, first at {labels.place(missing[0])}. "
+            f"Fill them in or delete them, or choose another column with --label.{tags}"
+        )
+    leave_out("images with a missing label", [labels.place(row) for row in missing])
+    task, targets = kind.read(labels.take(rows))
+    return task, rows, targets
 
 
 def _evident_task(labels: Labels) -> type[Task]:

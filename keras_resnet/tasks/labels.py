@@ -3,7 +3,7 @@
 import dataclasses
 import re
 import unicodedata
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import NoReturn
 
 import numpy as np
@@ -15,6 +15,9 @@ COMMA_NUMBER = re.compile(r"[-+]?\d+(,\d+)?")
 THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})?")
 TRUTHS = {"true": "1", "false": "0"}
 TAG_SEPARATORS = (";", "|", ",")
+# What spreadsheets, pandas, R and databases write for a missing value.
+MISSING = re.compile(r"#[A-Z/0]+[!?]|#?N/A|n/a|#?NA|<NA>|-?(NaN|nan)|NAN|NULL|null|\\N|\?")
+NOT_A_NUMBER = re.compile(r"none|na|n\.a\.|unknown|missing|[-.\u2013\u2014]", re.IGNORECASE)
 LARGEST_NUMBER = 1e18  # Its square still fits in float32.
 
 
@@ -27,8 +30,47 @@ class Labels:
 
     @classmethod
     def of_classes(cls, numbers: np.ndarray, classes: Iterable[str], place: Callable[[int], str]) -> "Labels":
+        """The number -1 is a missing label."""
         classes = tuple(classes)
-        return cls(np.array(classes, object)[numbers, np.newaxis], ("label",), place, classes)
+        return cls(np.array([*classes, ""], object)[numbers, np.newaxis], ("label",), place, classes)
+
+    @classmethod
+    def joined(cls, parts: Sequence["Labels"]) -> "Labels":
+        """Of one or two splits."""
+        first, last = parts[0], parts[-1]
+        if first.columns != last.columns:
+            raise InputError(
+                f"{first.place(0)} has the targets {some(first.columns)}, and {last.place(0)} has "
+                f"{some(last.columns)}. Give both splits the same form of labels."
+            )
+        classes = first.classes
+        if classes and classes != last.classes:
+            classes = in_natural_order([*classes, *(last.classes or last.texts())])
+        count, cells = len(first.cells), np.concatenate([part.cells for part in parts])
+        return cls(cells, first.columns, lambda n: first.place(n) if n < count else last.place(n - count), classes)
+
+    def take(self, rows: np.ndarray) -> "Labels":
+        return dataclasses.replace(self, cells=self.cells[rows], place=lambda row: self.place(rows[row]))
+
+    def marked_missing(self) -> np.ndarray:
+        """The rows with #N/A, NaN or the like. A blank cell is for the task to judge."""
+        if not self.is_text:
+            return np.any(np.isnan(self.cells.astype(np.float64)), axis=1)
+        texts = set(self.cells.ravel().tolist())
+        if self.classes is not None:
+            return self.rows_with(texts - set(self.classes))
+        marks = set(filter(MISSING.fullmatch, texts))
+        words = {text for text in texts - marks if text and not NUMBER.fullmatch(text)}
+        if len(words) < len(texts - marks - {""}) and all(map(NOT_A_NUMBER.fullmatch, words)):
+            marks |= words
+        elif words and all(len(word) == 2 and word.isupper() for word in words):
+            marks.discard("NA")  # A code among codes, such as a continent's.
+        return self.rows_with(marks)
+
+    def rows_with(self, texts: set[str]) -> np.ndarray:
+        if not texts or not self.is_text:
+            return np.zeros(len(self.cells), bool)
+        return np.frompyfunc(texts.__contains__, 1, 1)(self.cells).astype(bool).any(axis=1)
 
     @property
     def is_text(self) -> bool:

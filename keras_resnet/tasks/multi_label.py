@@ -52,6 +52,13 @@ class MultiLabel(Task):
             flags[row, number_of[tag]] = True
         return cls(names), flags
 
+    @classmethod
+    def blank(cls, labels: Labels) -> np.ndarray:
+        """An empty list of tags is an answer. An empty flag is not."""
+        numbers = labels.numbers()
+        are_flags = len(labels.columns) > 1 or np.isin(numbers[~labels.rows_with({""})], (0, 1)).all()
+        return super().blank(labels) & are_flags
+
     def translate(self, source: Task, targets: np.ndarray) -> np.ndarray:
         used = np.flatnonzero(targets.any(axis=0))
         flags = np.zeros((len(targets), len(self.names)), bool)
@@ -120,9 +127,11 @@ class MultiLabel(Task):
     def mistakes(self, condensed: np.ndarray, targets: np.ndarray) -> np.ndarray:
         return np.sum(np.abs(condensed - targets) * (self._chosen(condensed) != targets), axis=1)
 
-    def caption(self, condensed: np.ndarray, target: np.ndarray) -> tuple[str, str]:
-        truth, answer = (", ".join(self._tags(flags)) or "no tags" for flags in (target, self._chosen(condensed)))
-        return truth, answer
+    def target_in_words(self, target: np.ndarray) -> str:
+        return ", ".join(self._tags(target)) or "no tags"
+
+    def answer_in_words(self, condensed: np.ndarray) -> str:
+        return self.target_in_words(self._chosen(condensed))
 
     def _thresholds(self) -> tuple[float, ...]:
         return self.thresholds or (EVEN_ODDS,) * len(self.names)

@@ -28,6 +28,7 @@ class Regression(Task):
     headline: ClassVar = {"mae": "MAE", "rmse": "RMSE", "r2": "R²"}
     running_figure = "mae"
     strength = "r2"
+    limits: ClassVar = {"mae": (0, np.inf), "rmse": (0, np.inf), "r2": (-np.inf, 1)}
     higher_is_better = False
     survives_zooming = False  # A number may be a size or a place.
     penalties = (0.01, 0.1, 1.0, 10.0)
@@ -116,9 +117,11 @@ class Regression(Task):
     def mistakes(self, condensed: np.ndarray, targets: np.ndarray) -> np.ndarray:
         return np.mean(np.abs(condensed - targets) / self.standard_units()[1], axis=1)
 
-    def caption(self, condensed: np.ndarray, target: np.ndarray) -> tuple[str, str]:
-        truth, answer = (", ".join(f"{value:.4g}" for value in values) for values in (target, condensed))
-        return truth, answer
+    def target_in_words(self, target: np.ndarray) -> str:
+        return ", ".join(f"{value:.4g}" for value in target)
+
+    def answer_in_words(self, condensed: np.ndarray) -> str:
+        return self.target_in_words(condensed)
 
     def pairs(self, condensed: np.ndarray, targets: np.ndarray) -> tuple[str, np.ndarray, np.ndarray]:
         return "numbers", targets, condensed

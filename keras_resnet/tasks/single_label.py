@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from keras_resnet.errors import InputError
+from keras_resnet.tasks.intervals import share_interval, wilson
 from keras_resnet.tasks.labels import Labels, in_natural_order
 from keras_resnet.tasks.task import Figures, Task, best_first, ranked, ratio
 from keras_resnet.weights import imagenet
@@ -38,14 +39,7 @@ class SingleLabel(Task):
             for row in np.flatnonzero(flags.sum(axis=1) != 1)[:1]:
                 raise InputError(f"{labels.place(row)} needs exactly one 1. For tags, pass --task=multi_label.")
             return cls(labels.columns), flags.argmax(axis=1).astype(np.int32)
-        for row, column in () if labels.is_text else np.argwhere(~np.isfinite(labels.cells))[:1]:
-            labels.refuse(row, column, "is no class. Fill it in, or leave the image out")
         texts = labels.texts()
-        if "" in texts:
-            raise InputError(
-                f"{labels.place(texts.index(''))} has no label. Fill it in, or delete the line. "
-                "If these are tags, which an image may lack, pass --task=multi_label."
-            )
         labels.require_one_spelling(enumerate(texts))
         names = labels.classes or in_natural_order(texts)
         if len(names) > MAX_CLASSES:
@@ -152,6 +146,14 @@ class SingleLabel(Task):
             "correct": int(hits[:, 0].sum()),
         }
 
+    def intervals(self, condensed: np.ndarray, targets: np.ndarray, families: np.ndarray) -> Figures:
+        hits = condensed[:, 1:] == targets[:, np.newaxis]
+        return {
+            "top1": share_interval(hits[:, 0], families),
+            "top5": share_interval(hits.any(axis=1), families),
+            "mean_class_top1": share_interval(hits[:, 0], families, 1 / self._counts(targets)[targets]),
+        }
+
     def breakdown(self, condensed: np.ndarray, targets: np.ndarray) -> list[Figures]:
         chosen = condensed[:, 1].astype(int)
         counts = (self._counts(classes).tolist() for classes in (targets, targets[chosen == targets], chosen))
@@ -162,6 +164,7 @@ class SingleLabel(Task):
                 "correct": correct,
                 "recall": ratio(correct, examples),
                 "precision": ratio(correct, predicted),
+                "recall_interval": wilson(correct / examples, examples) if examples else None,
             }
             for name, examples, correct, predicted in zip(self.names, *counts, strict=True)
         ]
@@ -169,8 +172,11 @@ class SingleLabel(Task):
     def mistakes(self, condensed: np.ndarray, targets: np.ndarray) -> np.ndarray:
         return condensed[:, 0] * (condensed[:, 1] != targets)
 
-    def caption(self, condensed: np.ndarray, target: np.ndarray) -> tuple[str, str]:
-        return self.names[target], f"{self.names[int(condensed[1])]} ({condensed[0]:.0%})"
+    def target_in_words(self, target: np.ndarray) -> str:
+        return self.names[target]
+
+    def answer_in_words(self, condensed: np.ndarray) -> str:
+        return f"{self.names[int(condensed[1])]} ({condensed[0]:.0%})"
 
     def pairs(self, condensed: np.ndarray, targets: np.ndarray) -> tuple[str, np.ndarray, np.ndarray]:
         return "classes", targets, condensed[:, 1].astype(int)

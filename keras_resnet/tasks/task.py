@@ -15,6 +15,7 @@ import tensorflow as tf
 
 from keras_resnet import console
 from keras_resnet.errors import InputError, some
+from keras_resnet.tasks.intervals import jackknife
 from keras_resnet.tasks.labels import Labels
 
 Figures = dict[str, Any]
@@ -33,6 +34,7 @@ class Task(abc.ABC):
     headline: ClassVar[dict[str, str]]  # The figures to show, with their titles. Runs are followed by the first.
     running_figure: ClassVar[str]  # What `running` measures.
     strength: ClassVar[str]  # The column of `breakdown` that says how well a name is learnt.
+    limits: ClassVar[dict[str, tuple[float, float]]] = {}  # Of figures that are not shares.
     higher_is_better: ClassVar[bool] = True
     survives_shifts: ClassVar[bool] = False  # Whether a target can do without a picture's outermost pixels.
     survives_zooming: ClassVar[bool] = True  # Whether it stays the same if the picture shrinks and moves.
@@ -55,6 +57,11 @@ class Task(abc.ABC):
     @abc.abstractmethod
     def read(cls, labels: Labels) -> tuple["Task", np.ndarray]:
         """The task that these labels are, and their targets."""
+
+    @classmethod
+    def blank(cls, labels: Labels) -> np.ndarray:
+        """The rows whose target has been left empty."""
+        return labels.rows_with({""})
 
     @classmethod
     def for_head(cls, units: int, names: Sequence[str] | None = None) -> Self:
@@ -163,6 +170,11 @@ class Task(abc.ABC):
     @abc.abstractmethod
     def measure(self, condensed: np.ndarray, targets: np.ndarray) -> Figures: ...
 
+    def intervals(self, condensed: np.ndarray, targets: np.ndarray, families: np.ndarray) -> Figures:
+        """For each figure, its 95% interval. Images of one family are not independent evidence."""
+        found = jackknife(lambda rows: self.measure(condensed[rows], targets[rows]), families)
+        return {name: ends and np.clip(ends, *self.limits.get(name, (0, 1))).tolist() for name, ends in found.items()}
+
     @abc.abstractmethod
     def breakdown(self, condensed: np.ndarray, targets: np.ndarray) -> list[Figures]:
         """A row for each name. A figure that has no images to rest on is None."""
@@ -172,12 +184,26 @@ class Task(abc.ABC):
         """How bad each image's answer is; 0 if it is right."""
 
     @abc.abstractmethod
-    def caption(self, condensed: np.ndarray, target: np.ndarray) -> tuple[str, str]:
-        """One image's target and answer, in words."""
+    def target_in_words(self, target: np.ndarray) -> str: ...
+
+    @abc.abstractmethod
+    def answer_in_words(self, condensed: np.ndarray) -> str: ...
 
     @classmethod
     def in_words(cls, figures: Figures) -> str:
-        return ", ".join(f"{title} {console.figure(figures[name])}" for name, title in cls.headline.items())
+        def one(name: str) -> str:
+            ends = figures.get(f"{name}_interval")
+            return console.figure(figures[name]) + (f" (95%: {console.cell(ends)})" if ends else "")
+
+        return ", ".join(f"{title} {one(name)}" for name, title in cls.headline.items())
+
+    @classmethod
+    def copies_in_words(cls, figures: Figures) -> str:
+        if not figures.get("copies"):
+            return ""
+        rest = figures["without_copies"]
+        without = f"Without them: {cls.in_words(rest)} on {rest['examples']:,}." if rest else "That is all of them."
+        return f"{figures['copies']:,} of these are copies of training images, or share a group with some. {without}"
 
     @classmethod
     def weakest_first(cls, breakdown: list[Figures]) -> list[Figures]:

@@ -6,6 +6,7 @@ from typing import Any
 
 from keras_resnet.architecture import ARCHITECTURE_FIELDS
 from keras_resnet.data.sources.arrays import ARRAYS
+from keras_resnet.data.sources.opening import location_of
 from keras_resnet.data.sources.tables import is_table
 from keras_resnet.errors import InputError, require_choice, require_count
 from keras_resnet.framing import Shape
@@ -28,6 +29,8 @@ class Request:
     model_options: dict[str, Any] = dataclasses.field(default_factory=dict)
     task: type[Task] | None = None
     label: Sequence[str] | None = None
+    group: str | None = None
+    splits: Sequence[str] | None = None
     recipe: str | Recipe | None = None
     recipe_options: dict[str, Any] = dataclasses.field(default_factory=dict)
     augment_layer: Callable[..., Any] | None = None
@@ -64,7 +67,7 @@ class Request:
             options = {"mirror": True, **options}
         return dataclasses.replace(recipe, **options)
 
-    def completed_by(self, config: RunConfig) -> "Request":
+    def completed_by(self, config: RunConfig, is_resume: bool = False) -> "Request":
         """With what was left open taken from another run, as if it had been stated."""
         stored = config.model
         fill: dict[str, Any] = {}
@@ -84,12 +87,16 @@ class Request:
             fill["model_options"] = {name: stored[name] for name in ARCHITECTURE_FIELDS} | self.model_options
         elif is_named and self.model is None and self.weights == "imagenet":
             fill["model"] = stored["name"]
+        # A resume finds the data again wherever it has moved; a repeat may be given other data.
+        is_same_data = is_resume or self.data is None or location_of(self.data) == config.data.location
         stored_values = {
             "data": config.data.location,
             "weights": stored.get("weights") if is_named and isinstance(self.model, str | None) else None,
             "pretrained": None if is_named or self.model is None else stored.get("pretrained"),
             "task": type(config.task),
-            "label": config.data.label if self.data is None or is_table(self.data) else None,
+            "label": config.data.label if is_same_data or is_table(self.data) else None,
+            "group": config.data.group if is_same_data or is_table(self.data) else None,
+            "splits": config.data.splits if is_same_data else None,
             "recipe": config.recipe,
             "loss": loss_name,
             "class_weight": config.class_weight,
@@ -105,6 +112,11 @@ class Request:
             stored_values["weights"] = "imagenet"
         fill |= {name: value for name, value in stored_values.items() if getattr(self, name) is None}
         return dataclasses.replace(self, **fill, skip_broken=self.skip_broken or config.data.skip_broken)
+
+    def reading(self) -> dict[str, Any]:
+        """How the data is to be read."""
+        stated = {"label": tuple(self.label or ()), "group": self.group, "splits": tuple(self.splits or ())}
+        return {**stated, "skip_broken": self.skip_broken}
 
     def records(self) -> dict[str, Any]:
         """Of the arguments that config.json cannot hold as they are."""

@@ -1,11 +1,13 @@
 """What a run says at its start, and the files that it ends with."""
 
+import dataclasses
 import shutil
 from typing import Any
 
 from keras_resnet.console import log, printable
-from keras_resnet.data.examples import DataSet
+from keras_resnet.data.examples import DataSet, Examples
 from keras_resnet.data.sources.arrays import SAMPLE
+from keras_resnet.data.splits import shares_a_group
 from keras_resnet.errors import some
 from keras_resnet.exporting.export import versions_in, write_version
 from keras_resnet.inference.evaluation import measure
@@ -34,8 +36,10 @@ def announce(config: RunConfig, data: DataSet, run: RunFolder, execution: Execut
     tallies = zip(*(task.tally(part.targets) for part in data.parts), strict=True)
     names = [f"{printable(name)} ({' / '.join(tally)})" for name, tally in zip(task.names, tallies, strict=True)]
     noun = task.plural if len(names) > 1 else task.noun
+    held_out = f"{len(data.held_out):,} {data.split} images" if data.held_out else "no held-out images"
+    held_out += ", split here" if run.held_out.exists() else ""
     lines = [
-        f"Data:    {len(data.train):,} training and {len(data.held_out or ()):,} {data.split} images",
+        f"Data:    {len(data.train):,} training and {held_out}",
         f"Task:    {task.kind}, {len(names):,} {noun}: {some(names, MOST_NAMES)}",
         f"Model:   {model['name']}, from {start}; sees {config.framing}",
         f"Recipe:  {recipe.name}: {schedule}, augment {recipe.augment}{mirroring}",
@@ -54,7 +58,7 @@ def write_results(trainer: Trainer) -> None:
     _save_model(trainer.anatomy, run)
     predictor = trainer.predictor()
     # From the original files in float32: the figure that `evaluate` and the export give.
-    evaluation = measure(predictor, data.parts[-1])
+    evaluation = measure(predictor, _measured(trainer))
     summary = evaluation.summary()
     trainer.record(summary[trainer.task.figure])
     result: dict[str, Any] = {
@@ -70,9 +74,19 @@ def write_results(trainer: Trainer) -> None:
     if not versions_in(run.export):
         write_version(predictor, run.export)
     title = f"{config.model['name']}, {run.path.resolve().name}"
-    write_text(run.report, render_report(title, config.as_json(), result, trainer.progress.history, evaluation))
+    write_text(
+        run.report, render_report(title, config.as_json(), result, trainer.progress.history, evaluation, data.train)
+    )
     write_json(run.result, result)
     shutil.rmtree(run.cache, ignore_errors=True)
+
+
+def _measured(trainer: Trainer) -> Examples:
+    """With the copies of training images marked."""
+    if trainer.data.held_out is None:
+        return trainer.data.train
+    examples = trainer.seen.compare(trainer.data.held_out)
+    return dataclasses.replace(examples, is_copy=examples.is_copy | shares_a_group(trainer.data))
 
 
 def _save_model(anatomy: Anatomy, run: RunFolder) -> None:

@@ -7,12 +7,14 @@ import keras
 import numpy as np
 
 from keras_resnet.console import log
+from keras_resnet.data.decoding import depth
+from keras_resnet.data.decoding.decoder import Decoder
 from keras_resnet.data.examples import DataSet
 from keras_resnet.data.inventory import Inventory, check
 from keras_resnet.data.pipeline import copy_side
 from keras_resnet.data.reading import report_broken, require_channels, sample_sizes
 from keras_resnet.data.sources.opening import open_data
-from keras_resnet.data.splits import with_held_out
+from keras_resnet.data.splits import shares_a_group, with_held_out
 from keras_resnet.data.symmetry import mirroring_keeps_targets
 from keras_resnet.errors import InputError, some
 from keras_resnet.framing import Framing
@@ -32,7 +34,8 @@ def set_up_new(request: Request, run: RunFolder, execution: Execution) -> tuple[
     own = OwnModel.of(request) if isinstance(request.model, keras.Layer) else None
     loss = as_loss(request.loss)
     kind = request.task or (own.anatomy.evident_task(loss) if own else task_of_loss(loss, None))
-    data = open_data(request.data, kind, request.label, cache=run.cache)
+    data = open_data(request.data, kind, cache=run.cache, **request.reading())
+    _require_groups_apart(data, request.group)
     data.task.fitted_to(data.train.targets)  # Refuse targets with nothing to learn before any download.
     sizes = sample_sizes(data.train.images)
     start = own or defaults.choose_start(request, data, sizes)
@@ -40,7 +43,9 @@ def set_up_new(request: Request, run: RunFolder, execution: Execution) -> tuple[
         None,
         type(data.task),
     ):
-        data = open_data(request.data, evident, request.label, cache=run.cache)  # A function's model has settled it.
+        data = open_data(
+            request.data, evident, cache=run.cache, **request.reading()
+        )  # A function's model has settled it.
     data = data.as_task(start.task_for(data.task))
     require_channels(data.train.images.channels, start.channels(data.channels))
     recipe = defaults.choose_recipe(request, data, start, sizes)
@@ -49,8 +54,13 @@ def set_up_new(request: Request, run: RunFolder, execution: Execution) -> tuple[
         execution.require_divisible(defaults.fit_batch(request, recipe, len(data.train)).batch_size)
 
     seed, is_split = request.seed or 0, data.held_out is not None
-    data, inventory = _checked(data, run, framing, request.skip_broken, keeps_inventory=True)
-    data = with_held_out(data, seed)
+    data, inventory = _checked(data, run, framing.within(depth.SIXTEEN_BITS), request.skip_broken, keeps_inventory=True)
+    pixel_range = data.pixel_range or depth.suitable_range(inventory.entries["extent"][: len(data.train)])
+    framing = framing.within(pixel_range or (framing.pixel_range if start.knows(data.task) else None))
+    if np.isfinite(inventory.entries["extent"]).any():  # Their sketches and copies need the range.
+        data, inventory = _checked(data, run, framing, request.skip_broken, keeps_inventory=True)
+    run.held_out.unlink(missing_ok=True)
+    data = with_held_out(data, start.seen, seed)
     data = dataclasses.replace(data, task=data.task.fitted_to(data.train.targets))
     recipe = defaults.fit_batch(request, recipe, len(data.train))
     recipe.total_steps(len(data.train))
@@ -67,6 +77,8 @@ def set_up_new(request: Request, run: RunFolder, execution: Execution) -> tuple[
         len(data.held_out or ()),
         list(request.label) if request.label else None,
         request.skip_broken,
+        request.group,
+        list(request.splits) if request.splits else None,
     )
     config = RunConfig(
         start.describe(), data.task, framing, recipe, record, seed, execution.settings(), **request.records()
@@ -78,9 +90,10 @@ def set_up_again(request: Request, run: RunFolder, execution: Execution) -> tupl
     """Read the stored config, and require that the request and the data agree with it."""
     config, is_finished = run.read_config(), run.result.exists()
     _require_same(run, config, _stated_settings(request, config))
-    request = request.completed_by(config)
+    request = request.completed_by(config, is_resume=True)
     _require_same(run, config, request.records())
-    data = open_data(request.data, request.task, request.label, cache=None if is_finished else run.cache)
+    held_out = run.read_held_out()
+    data = run.open_data(request.data, cache=None if is_finished else run.cache, **request.reading())
     start = defaults.choose_start(
         request, dataclasses.replace(data, task=config.task), np.array([config.framing.shape])
     )
@@ -96,10 +109,15 @@ def set_up_again(request: Request, run: RunFolder, execution: Execution) -> tupl
     if config.data.fingerprint != inventory.fingerprint():
         change = f"it used {config.data.location}" if is_moved else inventory.changes_since(known)
         raise _refusal(run, f"other data: {change}")
-    data = with_held_out(data, config.seed)
-    _require_same(run, config, {"data": {"train_examples": len(data.train), "split": data.split}})
+    is_split = data.held_out is not None
+    if is_split or config.data.split != "train":
+        data = with_held_out(data, start.seen, config.seed, held_out)
+    data = dataclasses.replace(data, split=config.data.split)
+    _require_same(run, config, {"data": {"train_examples": len(data.train)}})
     if execution.is_chief and not is_finished:
-        if not np.array_equal(known.entries, inventory.entries):
+        if data.held_out and not is_split and (names := data.held_out.images.names.tolist()) != held_out:
+            write_json(run.held_out, names)  # Files have been renamed.
+        if known.entries.tobytes() != inventory.entries.tobytes():
             inventory.save(run.inventory)
         if is_moved:  # Where the data lies is no setting, but `evaluate` looks for it there.
             config = dataclasses.replace(config, data=dataclasses.replace(config.data, location=data.location))
@@ -112,7 +130,7 @@ def _checked(
 ) -> tuple[DataSet, Inventory]:
     """Without the images that cannot be read."""
     known, cache = Inventory.load(run.inventory), None if run.result.exists() else run.cache
-    parts = [check(examples, known, cache, copy_side(framing)) for examples in data.parts]
+    parts = [check(examples, known, Decoder(copy_side(framing), framing.pixel_range), cache) for examples in data.parts]
     inventory = sum((part.inventory for part in parts[1:]), parts[0].inventory)
     if keeps_inventory:
         inventory.save(run.inventory)  # After a repair of broken files, the rest need no second check.
@@ -121,6 +139,15 @@ def _checked(
     if (lost := data.task.absent_from(readable.train.targets, data.train.targets)) or not len(readable.train):
         raise InputError(f"No readable training image is left in {some(lost) or data.location}. Repair or remove them.")
     return readable, inventory
+
+
+def _require_groups_apart(data: DataSet, stated: str | None) -> None:
+    if not (shared := np.count_nonzero(shares_a_group(data))):
+        return
+    problem = f"{shared:,} images of the {data.split} split of {data.location} share their group with training images"
+    if stated:
+        raise InputError(f"{problem}. Pass --splits=none to split by {stated} instead, or --group=none.")
+    log.warning("%s. They count as copies. --splits=none would split by group instead.", problem)
 
 
 def _stated_settings(request: Request, config: RunConfig) -> dict[str, Any]:
@@ -135,6 +162,7 @@ def _stated_settings(request: Request, config: RunConfig) -> dict[str, Any]:
         "recipe": {name: value for name, value in vars(request.adjust(recipe)).items() if name != "framing"},
         "task": {"kind": (request.task or config.task).kind},
         "framing": dataclasses.asdict(config.framing.at(request.shape).by(request.framing)),
+        "data": {name: value for name in ("group", "splits") if (value := getattr(request, name))},
         "seed": config.seed if request.seed is None else request.seed,
     }
 

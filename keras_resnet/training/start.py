@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import inspect
 import random
 import zipfile
@@ -13,6 +14,7 @@ import keras
 import numpy as np
 
 from keras_resnet.architecture import Architecture, named_family
+from keras_resnet.data.seen import Seen
 from keras_resnet.errors import InputError, first_line, some
 from keras_resnet.framing import Framing
 from keras_resnet.models import heads
@@ -54,6 +56,15 @@ class NamedModel:
     @property
     def framing(self) -> Framing | None:
         return self.weights.framing if self.weights else None
+
+    @functools.cached_property
+    def seen(self) -> Seen:
+        weights = self.weights
+        if weights and weights.trained_on is None:
+            run = RunFolder(Path(weights.source).parent)
+            if run.model == Path(weights.source) and run.config.exists():
+                return run.training_images()
+        return Seen.from_note(weights.trained_on if weights else None)
 
     def channels(self, of_data: int) -> int:
         return 1 if self.weights and self.weights.channels == 1 else of_data
@@ -128,6 +139,10 @@ class OwnModel:
     def framing(self) -> Framing | None:
         return self.anatomy.framing() if self.anatomy.pretrained else None
 
+    @functools.cached_property
+    def seen(self) -> Seen:
+        return Seen.from_note(self.anatomy.trained_on)
+
     def channels(self, of_data: int) -> int:
         return self.anatomy.channels
 
@@ -168,12 +183,12 @@ class OwnModel:
             ) from error
         return self.anatomy
 
-    def take_result(self, run: RunFolder, config: RunConfig) -> None:
+    def take_result(self, run: RunFolder, config: RunConfig, seen: Seen) -> None:
         """Become the model that a finished run trained."""
         with self.anatomy.restored_on_failure():
             self._load_weights(run.model)
             calibrated = run.read_result().get("calibrated_task")
-            self.anatomy.record(task_from_notes(calibrated) if calibrated else config.task, config.framing)
+            self.anatomy.record(task_from_notes(calibrated) if calibrated else config.task, config.framing, seen.note())
 
     def _load_weights(self, path: Path) -> None:
         """Through Keras's weights reader, which unlike its model reader runs nothing from the file."""

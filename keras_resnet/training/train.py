@@ -12,6 +12,7 @@ import keras
 import tensorflow as tf
 
 from keras_resnet.console import log
+from keras_resnet.data.sources.opening import names_of, split_names
 from keras_resnet.errors import InputError, Location, RunStopped, local_path, require_count
 from keras_resnet.framing import ImageSize, stated_mode, stated_shape
 from keras_resnet.inference.predictor import require_tensorflow_backend
@@ -40,6 +41,8 @@ def train(
     config: Location | None = None,
     task: str = "auto",
     label: str | Sequence[str] | None = None,
+    group: str | None = None,
+    splits: str | Sequence[str] | None = None,
     pretrained: bool | None = None,
     callbacks: Sequence[keras.callbacks.Callback] | None = None,
     loss: Any = None,
@@ -72,8 +75,9 @@ def train(
     """Train, evaluate and export a model. Returns the run's `result.json`, and its folder as "out".
 
     Args:
-        data: A folder, a CSV file, "tfds:NAME", `(images, labels)` or two such pairs. None is a
-            small sample of Fashion-MNIST.
+        data: A folder, a .zip, a CSV or Parquet file, TFRecords or "tfds:NAME". Or `(images, labels)`,
+            `(paths, labels)` or a tf.data.Dataset, or two of those for training and validation. None
+            is a small sample of Fashion-MNIST.
         model: A name such as "resnet50", a Keras model, or a function that builds one. A Keras
             model is trained in place; if the run fails, it is left as it was.
         weights: Where to start from, as for the builders.
@@ -81,7 +85,10 @@ def train(
         out: The run's folder. The same folder again resumes. By default, a new one under runs/.
         config: Another run's config.json, to repeat that run. Other arguments override it.
         task: "single_label", "multi_label" or "regression". By default the model or the targets settle it.
-        label: The table's target column or columns.
+        label: The table's target column or columns, or "folder" to take the classes from the folders.
+        group: A column, or "folder", whose images stay on one side of the split. By default a
+            column such as patient_id, unless this is "none".
+        splits: The names of the training and the held-out split, or "none" to pool the data's own.
         pretrained: Whether your own model has trained weights. By default, whether that is on record.
         callbacks: Keras callbacks, such as EarlyStopping, ModelCheckpoint and CSVLogger.
         loss: A Keras loss. By default the one that the model was compiled with, or else the task's.
@@ -117,7 +124,9 @@ def train(
             shortcut=shortcut, block=block, stages=stages, variant=variant, preactivation=preactivation
         ),
         task=task_named(task),
-        label=[label] if isinstance(label, str) else label,
+        label=names_of(label) or None,
+        group=group,
+        splits=split_names(splits) or None,
         recipe=recipe,
         recipe_options=_stated(
             augment=None if callable(augment) else augment,
@@ -166,10 +175,11 @@ def _make_trainer(
     if is_new and not execution.is_chief:
         raise InputError(f"This worker does not see the chief's {run.config}. Put --out on shared storage.")
     config, data, start = (set_up_new if is_new else set_up_again)(request, run, execution)
+    seen = start.seen.including(data.train)
     if run.result.exists():
         log.info("The run in %s has already finished.", run.path)
         if isinstance(start, OwnModel):
-            start.take_result(run, config)
+            start.take_result(run, config, seen)
         return None
 
     execution.require_divisible(config.recipe.batch_size)
@@ -179,7 +189,17 @@ def _make_trainer(
     objective = Objective(config, anatomy, data.train.targets, request.loss or (config.loss or {}).get("text"))
     callbacks = UsersCallbacks(request.callbacks, config.task, execution.is_chief)
     trainer = Trainer(
-        config, data, anatomy, objective, run, execution, callbacks, request.augment_layer, checkpoint_every, eval_every
+        config,
+        data,
+        seen,
+        anatomy,
+        objective,
+        run,
+        execution,
+        callbacks,
+        request.augment_layer,
+        checkpoint_every,
+        eval_every,
     )
     if is_new:  # Only now that nothing is left to refuse.
         config.write(run.config)

@@ -19,6 +19,7 @@ from keras_resnet.data.augmentation import WINDOWS
 from keras_resnet.data.examples import DataSet, Examples
 from keras_resnet.data.pipeline import Feed
 from keras_resnet.data.reading import in_memory_if_small, pixel_statistics
+from keras_resnet.data.seen import Seen
 from keras_resnet.errors import InputError, RunStopped
 from keras_resnet.inference.evaluation import measure
 from keras_resnet.inference.predictor import Predictor
@@ -51,6 +52,7 @@ CALIBRATION_IMAGES = 5000
 class Trainer:
     config: RunConfig
     data: DataSet
+    seen: Seen  # The images that the model will have been trained on.
     anatomy: Anatomy
     objective: Objective
     run: RunFolder
@@ -95,7 +97,7 @@ class Trainer:
         """Leave the model trained, with its task and framing on record."""
         is_new = not checkpoints_in(self.run.checkpoints)
         self.execution.on_chief(self._fit_head if is_new else lambda: None)
-        self.anatomy.record(self.task, self.config.framing)
+        self.anatomy.record(self.task, self.config.framing, trained_on := self.seen.note())
         with self.execution.distributing(self.model):
             self.learner = Learner(self.anatomy, self.objective, self.config.recipe, self.execution)
             self.passes = Passes(self.learner)
@@ -109,7 +111,7 @@ class Trainer:
             if self.total_steps:
                 self._train(arrays)
                 self._average()
-        self.anatomy.record(self._calibrate(), self.config.framing)
+        self.anatomy.record(self._calibrate(), self.config.framing, trained_on)
 
     def predictor(self, precision: str = "float32") -> Predictor:
         return Predictor(self.anatomy, self.task, self.config.framing, precision)

@@ -39,7 +39,8 @@ def read(path: Path) -> Weights:
     entry, head = notes[NORMALIZATION], notes.get(HEAD, {})
     head_notes = {name: head.get(name) for name in ("class_names", "task", "framing")}
     architecture = Architecture.of(**entry["architecture"])
-    return Weights(str(path), architecture, arrays, Framing(**entry["framing"]), head_notes, has_optimizer)
+    framing = Framing(**entry["framing"])
+    return Weights(str(path), architecture, arrays, framing, head_notes, has_optimizer, entry.get("trained_on"))
 
 
 def _parts_of(path: Path) -> list[Path] | list[io.BytesIO]:

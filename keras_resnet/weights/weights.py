@@ -24,6 +24,7 @@ class Weights:
     framing: Framing
     head_notes: dict[str, Any]  # As the head keeps them: "class_names" and, from a run, "task" and "framing".
     has_optimizer: bool = False
+    trained_on: str | None = None  # A note of the images that `train` has fitted them to.
 
     @property
     def channels(self) -> int:

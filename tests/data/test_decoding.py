@@ -8,7 +8,7 @@ import tensorflow as tf
 from PIL import Image
 
 from keras_resnet.data import views
-from keras_resnet.data.decoding import graph as decoding
+from keras_resnet.data.decoding.decoder import Decoder
 from keras_resnet.data.decoding.pillow import Unreadable
 from keras_resnet.data.examples import Examples
 from keras_resnet.data.images import Encoded
@@ -21,7 +21,7 @@ from tests.picture_forms import NOT_IN_EXPORT, forms, turned
 
 FORMS = forms()
 FRAMING = Framing(32)
-decode = tf.function(lambda data: decoding.decode(data, 60), input_signature=[tf.TensorSpec([], tf.string)])
+decode = tf.function(lambda data: Decoder(60).in_graph(data), input_signature=[tf.TensorSpec([], tf.string)])
 
 
 def as_files(folder, contents):
@@ -53,7 +53,7 @@ def test_every_form_is_its_clean_twin_in_evaluation_and_in_training(tmp_path):
 
     feed = Feed(FRAMING, 3, classes(len(FORMS)), len(FORMS), "light-crop")
     checked = [
-        check(Examples(images, np.arange(len(FORMS))), Inventory.load(tmp_path / "none"), tmp_path, 68).examples
+        check(Examples(images, np.arange(len(FORMS))), Inventory.empty(), Decoder(68), tmp_path).examples
         for images in (odd, clean)
     ]
     (first, labels), (second, _) = (next(iter(feed.training(images))) for images in checked)

@@ -6,6 +6,7 @@ import pytest
 
 from keras_resnet import InputError
 from keras_resnet.data import inventory
+from keras_resnet.data.decoding.decoder import Decoder
 from keras_resnet.data.reading import load_framed
 from keras_resnet.data.sources.opening import open_data
 from keras_resnet.data.splits import choose_held_out
@@ -57,8 +58,8 @@ def test_a_name_that_is_not_utf8_is_read(tmp_path):
     [
         ([], "no images in class folders"),
         (["a.jpg"], "no images in class folders"),
-        (["train/cat/a.jpg", "val/cats/b.jpg"], "training split lacks: cats"),
-        (["train/steam/a.jpg", "bus/b.jpg"], "a split or a class"),
+        (["train/cat/a.jpg", "train/dog/a.jpg", "val/cats/b.jpg", "val/dog/b.jpg"], "training split lacks: cats"),
+        (["train/steam/a.jpg", "train/diesel/a.jpg", "bus/b.jpg"], "a split or a class"),
     ],
 )
 def test_bad_folders(tmp_path, files, message):
@@ -84,7 +85,12 @@ def test_tables_as_people_save_them(tmp_path, text):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (b"path,label\na.jpg,cat\nb.jpg,\n", "line 3 has no label"),
+        (b"path,label\na.jpg,\nb.jpg,#N/A\n", "2 of 2 images have no label, first at .* line 2"),
+        (b'path,label\na.jpg,"cat\nb.jpg,dog\n', "line 2 opens a quote"),
+        (b'path,label\na.jpg,"cat\nb.jpg,"dog"\n', "line 2 opens a quote"),
+        (b"path,label,split\na.jpg,cat,train\nb.jpg,dog,maybe\n", "line 3: split must be .*--splits"),
+        (b"left,right,label\na.jpg,b.jpg,same\nb.jpg,a.jpg,other\n", "the images could be left, right"),
+        (b"path,label\nx,cat\ny,dog\n", "No column of .* names images"),
         (b"path,label\na.jpg,cat\nb.jpg,Cat\n", "'cat' at .* line 2 and 'Cat' at .* line 3"),
         ("path,label\na.jpg,cat\nb.jpg,\uff43at\0.\n".encode(), "'cat' at .* line 2"),
         (b"path,label\na.jpg,1\nb.jpg,1.0\n", "'1' at .* line 2 and '1.0' at .* line 3"),
@@ -93,7 +99,7 @@ def test_tables_as_people_save_them(tmp_path, text):
         (b"path,label\na.jpg,cat, tabby\n", "line 2 has too many"),
         (b"path,label\na.jpg,ch\xe9ri\n", "CSV UTF-8"),
         (b"c.jpg,cat\na.jpg,cat\nb.jpg,dog\n", "line 1: c.jpg"),
-        (b"x,y,z\na.jpg,cat,1\n", "no columns called path and label"),
+        (b"x,y,z\na.jpg,cat,7\nb.jpg,dog,7\na.jpg,cat,9\n", "--label: y, z"),
     ],
 )
 def test_ambiguous_tables(tmp_path, content, message):
@@ -111,7 +117,7 @@ def test_arrays_in_their_usual_forms():
     for bad, message in [
         ((images / 255, labels), "0-255"),
         ((images, labels[:3]), "3 labels"),
-        ((images, [0, 1, np.nan, 1]), r"train\[2\]: the label nan"),
+        ((images, [0, np.nan, np.nan, np.nan]), r"3 of 4 images have no label, first at train\[1\]"),
     ]:
         with pytest.raises(InputError, match=message):
             open_data(bad)
@@ -163,16 +169,16 @@ def test_held_out_is_stratified_seeded_and_keeps_twins_together(seed):
 def test_a_second_check_decodes_only_what_changed(tmp_path, monkeypatch):
     folder = write_classes(tmp_path / "photos", ["a", "b"], 3)
     nothing = inventory.Inventory.load(tmp_path / "absent")
-    inventory.check(open_data(folder).train, nothing, tmp_path, 32).inventory.save(tmp_path / "seen.npz")
+    inventory.check(open_data(folder).train, nothing, Decoder(32)).inventory.save(tmp_path / "seen.npz")
     known = inventory.Inventory.load(tmp_path / "seen.npz")
     decoded, inspect = [], inventory._inspect
     monkeypatch.setattr(
-        inventory, "_inspect", lambda images, side: decoded.extend(images.names) or inspect(images, side)
+        inventory, "_inspect", lambda images, *rest: decoded.extend(images.names) or inspect(images, *rest)
     )
     os.utime(folder / "a/0.png", (1, 1))
-    assert inventory.check(open_data(folder).train, known, tmp_path, 32).inventory.fingerprint() == known.fingerprint()
+    assert inventory.check(open_data(folder).train, known, Decoder(32)).inventory.fingerprint() == known.fingerprint()
     assert decoded == ["a/0.png"]
     write(folder, "a/1.png", "b/new.jpg")
     (folder / "b/2.png").unlink()
-    now = inventory.check(open_data(folder).train, known, tmp_path, 32).inventory
+    now = inventory.check(open_data(folder).train, known, Decoder(32)).inventory
     assert now.changes_since(known) == "added b/new.jpg; removed b/2.png; changed a/1.png"

@@ -21,7 +21,7 @@ def test_figures_by_hand():
     examples = examples_of(noise(4, 2, 2, 3), np.array([0, 0, 0, 1]))
     evaluation = Evaluation(SingleLabel(tuple("abc")), examples, np.array([[1, 0, 1], [1, 1, 0], [1, 1, 2], [1, 1, 0]]))
     summary = {"top1": 0.5, "top5": 0.75, "mean_class_top1": pytest.approx(2 / 3), "correct": 2, "examples": 4}
-    assert evaluation.summary() == summary
+    assert {name: evaluation.summary()[name] for name in summary} == summary
     figures = [(row["recall"], row["precision"]) for row in evaluation.breakdown()]
     assert figures == [(1 / 3, 1), (1, 1 / 3), (None, None)]
 
@@ -89,12 +89,12 @@ def test_the_report_is_self_contained_and_names_stay_text(kind, count):
     row = {"step": 1, "epoch": 1, "learning_rate": 0.1, "train_loss": 1, f"train_{task.running_figure}": 0.5}
     result = {**evaluation.summary(), "split": "val", "steps": 1}
     config = {"data": {"location": hostile}, "framing": {"size": 4}}
-    page = render_report(hostile, config, result, [row | {task.figure: 0.5}], evaluation)
+    page = render_report(hostile, config, result, [row | {task.figure: 0.5}], evaluation, examples)
     assert task.in_words(result) in page
     tags, parser = [], html.parser.HTMLParser()
     parser.handle_starttag = lambda tag, attributes: tags.append((tag, dict(attributes)))
     parser.feed(page)
     assert not {tag for tag, _ in tags} & {"script", "link"}
     sources = [attributes["src"] for tag, attributes in tags if tag == "img"]
-    assert len(sources) >= 25 and all(source.startswith("data:image/") for source in sources)
+    assert len(sources) >= 43 and all(source.startswith("data:image/") for source in sources)
     assert len(page) < 1_000_000

@@ -1,23 +1,31 @@
 """From a file's bytes to the picture that a viewer shows, with TensorFlow ops alone."""
 
 import functools
+from collections.abc import Callable
 
 import tensorflow as tf
 
-from keras_resnet.data.decoding import headers
+from keras_resnet.data.decoding import depth, headers
+from keras_resnet.framing import PixelRange
 
 MAX_PIXELS = 200_000_000  # A "200 megapixel" phone makes 199.8 million.
 JPEG_RATIOS = (1, 2, 4, 8)
 JPEG_TRANSFORM = "INTEGER_ACCURATE"
 # A JPEG is shrunk while decoding only as far as leaves this much for the proper filter to do.
 RESAMPLING_MARGIN = 1.5
+PALE = 32  # What is on average this close to white would vanish on it.
 TOO_LARGE = f"The image has more than {MAX_PIXELS:,} pixels. Scale it down."
 
 
-# A tf.function, so that its many branches are traced once, however many pipelines use it.
-@tf.function(input_signature=[tf.TensorSpec([], tf.string), tf.TensorSpec([], tf.int32)], autograph=False)
-def decode(data: tf.Tensor, least_side: tf.Tensor | int) -> tf.Tensor:
-    """Upright uint8 RGB, with transparency on white, from JPEG, PNG, GIF or WebP. Others are refused.
+@functools.cache
+def decoder(pixel_range: PixelRange) -> Callable[[tf.Tensor, tf.Tensor | int], tf.Tensor]:
+    """A tf.function, so that its many branches are traced once, however many pipelines use it."""
+    signature = [tf.TensorSpec([], tf.string), tf.TensorSpec([], tf.int32)]
+    return tf.function(lambda data, side: _decode(data, side, pixel_range), input_signature=signature, autograph=False)
+
+
+def _decode(data: tf.Tensor, least_side: tf.Tensor, pixel_range: PixelRange) -> tf.Tensor:
+    """Upright, opaque uint8 RGB from JPEG, PNG, GIF or WebP. Others are refused.
 
     A large JPEG comes out smaller, though with a short side of at least `least_side`.
     """
@@ -29,7 +37,8 @@ def decode(data: tf.Tensor, least_side: tf.Tensor | int) -> tf.Tensor:
     with tf.control_dependencies([_require(tf.reduce_any(kinds), message)]):
         kind = tf.argmax(tf.cast(kinds, tf.int32), output_type=tf.int32)
     picture, orientation = tf.switch_case(
-        kind, [lambda: _jpeg(data, least_side), lambda: _png(data), lambda: _gif(data), lambda: _webp(data)]
+        kind,
+        [lambda: _jpeg(data, least_side), lambda: _png(data, pixel_range), lambda: _gif(data), lambda: _webp(data)],
     )
     return tf.ensure_shape(_upright(picture, orientation), [None, None, 3])
 
@@ -60,23 +69,44 @@ def _jpeg(data: tf.Tensor, least_side: tf.Tensor | int) -> tuple[tf.Tensor, tf.T
     return tf.switch_case(halvings, decoders), headers.jpeg_orientation(data)
 
 
-def _png(data: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+def _png(data: tf.Tensor, pixel_range: PixelRange) -> tuple[tf.Tensor, tf.Tensor]:
     data = _within_limit(data, headers.png_size(data))
+
+    def read(channels: int) -> tf.Tensor:
+        def deep() -> tf.Tensor:
+            values = tf.io.decode_png(data, channels, tf.uint16)
+            opacity = depth.to_bytes(values[..., 3:], depth.SIXTEEN_BITS)
+            return tf.concat([depth.to_bytes(values[..., :3], pixel_range), opacity], axis=-1)
+
+        return tf.cond(headers.png_is_deep(data), deep, lambda: tf.io.decode_png(data, channels))
+
     # Asked for four channels, TensorFlow makes opaque images of under 8 bits nearly transparent.
-    picture = tf.cond(
-        headers.png_has_alpha(data),
-        lambda: on_white(tf.io.decode_png(data, channels=4)),
-        lambda: tf.io.decode_png(data, channels=3),
-    )
+    picture = tf.cond(headers.png_has_alpha(data), lambda: opaque(read(4)), lambda: read(3))
     return picture, headers.png_orientation(data)
+
+
+def extent(data: tf.Tensor) -> tf.Tensor:
+    """Of the values in a 16-bit PNG. NaN for other files."""
+    return tf.cond(
+        headers.png_is_deep(data),
+        lambda: depth.extent_of(tf.io.decode_png(_within_limit(data, headers.png_size(data)), 3, tf.uint16)),
+        lambda: tf.constant(depth.NO_EXTENT),
+    )
 
 
 def _gif(data: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     size = headers.gif_size(data)
-    frame, frame_size = headers.gif_first_frame(_within_limit(data, size))
+    frames, frame_size = headers.gif_first_frame(_within_limit(data, size))
     message = "The GIF's first frame does not fill the picture. Convert it to PNG."
     with tf.control_dependencies([_require(tf.reduce_all(tf.equal(size, frame_size)), message)]):
-        return _decode_still(tf.identity(frame), 3), tf.constant(headers.UPRIGHT)
+        on_white, on_black = map(tf.identity, frames)
+    picture = _decode_still(on_white, 3)
+
+    def with_transparency() -> tf.Tensor:
+        is_solid = tf.equal(picture[..., :1], _decode_still(on_black, 3)[..., :1])
+        return opaque(tf.concat([picture, 255 * tf.cast(is_solid, tf.uint8)], axis=-1))
+
+    return tf.cond(tf.equal(on_white, on_black), lambda: picture, with_transparency), tf.constant(headers.UPRIGHT)
 
 
 def _webp(data: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
@@ -93,7 +123,7 @@ def _webp(data: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         return tf.pad(rgba, tf.pad(tf.stack([corner, size - corner - shape[:2]], axis=1), [[0, 1], [0, 0]]))
 
     picture = tf.cond(headers.webp_is_animated(data), first_frame, lambda: still(data))
-    picture = tf.cond(tf.equal(tf.shape(picture)[-1], 4), lambda: on_white(picture), lambda: picture)
+    picture = tf.cond(tf.equal(tf.shape(picture)[-1], 4), lambda: opaque(picture), lambda: picture)
     return picture, headers.webp_orientation(data)
 
 
@@ -103,9 +133,14 @@ def _decode_still(data: tf.Tensor, channels: int) -> tf.Tensor:
     return tf.ensure_shape(picture, [None, None, None])
 
 
-def on_white(rgba: tf.Tensor) -> tf.Tensor:
-    opacity = tf.cast(rgba[..., 3:], tf.float32) / 255
-    return tf.cast(255.5 - (255 - tf.cast(rgba[..., :3], tf.float32)) * opacity, tf.uint8)
+def opaque(rgba: tf.Tensor) -> tf.Tensor:
+    """On white or, if all that there is to see is nearly white itself, on black."""
+    colours, opacity = tf.cast(rgba[..., :3], tf.float32), tf.cast(rgba[..., 3:], tf.float32) / 255
+    ink = (255 - tf.reduce_min(colours, axis=-1, keepdims=True)) * opacity
+    # A white shape with a dark outline or mark is visible as it is.
+    is_pale = (tf.reduce_sum(ink) < PALE * tf.reduce_sum(opacity)) & (tf.reduce_max(ink) < 3 * PALE)
+    ground = tf.where(is_pale, 0.0, 255.0)
+    return tf.cast(ground + 0.5 + (colours - ground) * opacity, tf.uint8)
 
 
 def _upright(picture: tf.Tensor, orientation: tf.Tensor) -> tf.Tensor:

@@ -92,6 +92,10 @@ def png_has_alpha(data: tf.Tensor) -> tf.Tensor:
     return (number(data, 25, 1) >= 4) | tf.not_equal(_png_chunk(data, b"tRNS"), ABSENT)
 
 
+def png_is_deep(data: tf.Tensor) -> tf.Tensor:
+    return tf.equal(piece(data, 0, 4), b"\x89PNG") & tf.equal(piece(data, 24, 1), b"\x10")
+
+
 def png_size(data: tf.Tensor) -> tf.Tensor:
     return tf.stack([number(data, 20, 4), number(data, 16, 4)])
 
@@ -129,8 +133,8 @@ def gif_size(data: tf.Tensor, at: tf.Tensor | int = 6) -> tf.Tensor:
     return tf.stack([number(data, at + 2, 2, True), number(data, at, 2, True)])
 
 
-def gif_first_frame(data: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """A GIF of the first frame alone with its transparent colour made white, and that frame's size.
+def gif_first_frame(data: tf.Tensor) -> tuple[list[tf.Tensor], tf.Tensor]:
+    """Two GIFs of the first frame alone, with its transparent colour made white and black, and that frame's size.
 
     TensorFlow would unpack every frame, and paint transparent pixels black.
     """
@@ -156,15 +160,13 @@ def gif_first_frame(data: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     palette = piece(data, tf.where(own > 0, frame + 10, 13), tf.where(own > 0, own, shared))
     clear = 3 * number(data, control + 6, 1)
     has_clear = (control > 0) & tf.equal(number(data, control + 3, 1) % 2, 1) & (clear < tf.where(own > 0, own, shared))
-    whitened = tf.strings.join([piece(palette, 0, clear), b"\xff\xff\xff", piece(palette, clear + 3)])
-    palette = tf.where(has_clear, whitened, palette)
     pixels = frame + 10 + own
-    parts = [
-        piece(data, 0, 13),
-        tf.where(own > 0, piece(data, 13, shared), palette),
-        piece(data, frame, 10),
-        tf.where(own > 0, palette, b""),
-        piece(data, pixels, after_blocks(pixels + 1) - pixels),
-        b";",
-    ]
-    return tf.strings.join(parts), gif_size(data, frame + 5)
+    body = piece(data, pixels, after_blocks(pixels + 1) - pixels)
+
+    def painted(colour: bytes) -> tf.Tensor:
+        colours = tf.strings.join([piece(palette, 0, clear), colour, piece(palette, clear + 3)])
+        colours = tf.where(has_clear, colours, palette)
+        start = [piece(data, 0, 13), tf.where(own > 0, piece(data, 13, shared), colours), piece(data, frame, 10)]
+        return tf.strings.join([*start, tf.where(own > 0, colours, b""), body, b";"])
+
+    return [painted(b"\xff\xff\xff"), painted(b"\0\0\0")], gif_size(data, frame + 5)

@@ -1,138 +1,219 @@
-"""Folders of images, one sub-folder per class."""
+"""Folders of images, labelled by their arrangement, by tables among them, or by their names."""
 
+import dataclasses
 import os
-import re
-import unicodedata
-from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
-from keras_resnet.console import log
-from keras_resnet.data.examples import Listing
-from keras_resnet.data.images import Encoded
+from keras_resnet.console import leave_out, log
+from keras_resnet.data.sources import columns
+from keras_resnet.data.sources.layouts import Layout, read_layout
+from keras_resnet.data.sources.listing import FOLDER, NONE, Listing, Options, by_split
+from keras_resnet.data.sources.locating import Locator
+from keras_resnet.data.sources.split_names import ALL, HELD_OUT, TRAIN, split_in
+from keras_resnet.data.sources.tables import Table, is_table, labelled_by, read_table
+from keras_resnet.data.sources.tree import Folder, below, class_name, files_under, split_suffix
 from keras_resnet.errors import InputError, some
 from keras_resnet.tasks.labels import Labels, in_natural_order
 
-IMAGE_SUFFIXES = frozenset(
-    ".jpg .jpeg .jpe .jfif .png .gif .webp .bmp .tif .tiff .heic .heif .avif .ppm .pgm .jp2 .jxl".split()
-)
-IMAGE_MAGIC = re.compile(
-    rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|RIFF....WEBP|BM....\0\0\0\0|II\*\0|MM\0\*|....ftyp(hei|mif1|avif)",
-    re.DOTALL,
-)
-SYSTEM_NAMES = frozenset({"__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin", "__pycache__"})
-TRAIN_NAMES = ("train", "training")
-HELD_OUT_NAMES = ("val", "valid", "validation", "test", "testing")  # In order of preference.
-
-Labelled = list[tuple[str, str]]  # (path, class name)
+MOST_TABLES = 60  # At one depth. More are notes on each class or image.
+OR_FOLDERS = " If the folders are the classes, pass --label=folder."
 
 
-def class_name(text: str) -> str:
-    """One spelling per name: macOS decomposes accents, and a name on disk need not be UTF-8."""
-    return unicodedata.normalize("NFC", text.encode(errors="surrogateescape").decode(errors="backslashreplace"))
+def open_folder(tree: Folder, options: Options) -> Listing:
+    tables, faults = _tables_in(tree, options)
+    label = () if options.label == (FOLDER,) else options.label
+    try:
+        layout = read_layout(tree, options)
+    except InputError:
+        if not any(label or columns.candidates(table.sheet) for table in tables):
+            raise
+        layout = None
+    if layout and options.label == (FOLDER,):
+        options = dataclasses.replace(options, label=())
+    elif layout is None or label or not layout.source or _tables_have_the_labels(layout, tables, options):
+        if faults:
+            raise faults[0]
+        return _by_tables(tree, tables, options, OR_FOLDERS if layout and layout.source == "folders" else "")
+    for fault in faults:
+        log.warning("Not used: %s", fault)
+    return _by_layout(tree, layout, tables, options)
 
 
-def _entries(folder: str | Path) -> list[os.DirEntry[str]]:
-    with os.scandir(folder) as entries:
-        kept = [e for e in entries if not e.name.startswith(".") and e.name.lower() not in SYSTEM_NAMES]
-    return sorted(kept, key=lambda entry: entry.name)
+def _tables_in(tree: Folder, options: Options) -> tuple[list[Table], list[InputError]]:
+    """Those that list some of the images, and why others cannot be read."""
+    locator, tables, faults = Locator(tree.path, tree), [], []
+    for level in tree.levels():
+        paths = [path for folder in level for path in folder.others if is_table(path)]
+        if len(paths) > MOST_TABLES:
+            break
+        for path in paths:
+            stem = Path(path).stem
+            if "submission" in stem.lower() or (not options.is_split(stem) and locator.matches(stem)):
+                continue  # Placeholders, or notes on one image.
+            try:
+                table = read_table(path, locator, options, _split_of(tree, path, options))
+            except InputError as fault:
+                if not path.lower().endswith(".txt") or options.is_split(stem):  # Others may be prose.
+                    faults.append(fault)
+                continue
+            if table and _lists_images(table):
+                tables.append(table)
+    return tables, faults
 
 
-def _is_image(entry: os.DirEntry[str]) -> bool:
-    """By its suffix, so that a broken image gets reported, or else by its first bytes."""
-    if os.path.splitext(entry.name)[1].lower() in IMAGE_SUFFIXES:
-        return True
-    if not entry.is_file():
-        return False
-    with open(entry.path, "rb") as file:
-        return bool(IMAGE_MAGIC.match(file.read(16)))
+def _lists_images(table: Table) -> bool:
+    """Rather than numbers, some of which happen to be files' names."""
+    found = len(set(table.files[table.is_found].tolist()))
+    is_sure = any(split_suffix(text)[1] or not text.isdecimal() for text in table.written[table.is_found][:10])
+    return found > 0 if is_sure else 2 * found > len(table.files) and (table.sheet.has_header or found > 1)
 
 
-def walk_images(folder: str | Path, ignored: list[str], above: frozenset[str] = frozenset()) -> Iterator[str]:
-    """The images in and below a folder, sorted. Other files are appended to `ignored`."""
-    real = os.path.realpath(folder)
-    if real in above:  # A link back up.
-        return
-    for entry in _entries(folder):
-        if entry.is_dir():
-            yield from walk_images(entry.path, ignored, above | {real})
-        elif _is_image(entry):
-            yield entry.path
-        else:
-            ignored.append(entry.path)
+def _split_of(tree: Folder, table: str, options: Options) -> str:
+    return options.split_along([Path(table).stem, *below(tree.path, table).split(os.sep)[:-1]]) or ALL
 
 
-def report_ignored(ignored: list[str]) -> None:
-    if ignored:
-        log.info("Not images, so left out: %s.", some(ignored, 3))
+def _tables_have_the_labels(layout: Layout, tables: list[Table], options: Options) -> bool:
+    """Whether they take precedence over the layout's. Where that is not clear, the user is asked."""
+    label_of = dict(zip(layout.files, layout.labels, strict=True)) if tables else {}
+    for table in tables:
+        table = table.take(np.flatnonzero([bool(label_of.get(path)) for path in table.files]))
+        if len(table.files) < 2:
+            continue
+        own, sheet = [label_of[path] for path in table.files], table.sheet
+        if len(set(own)) == 1 < len(layout.classes) and not sheet.has_header:  # Notes on one class, such as boxes.
+            continue
+        targets = columns.evident_targets(sheet.without(columns.group_column(sheet, options)), options)
+        readings = [targets] if targets else [[name] for name in columns.candidates(sheet)]
+        if not readings or any(_agree(own, [sheet.columns[name] for name in names]) for names in readings):
+            continue
+        if layout.may_be_storage and (targets or len(set(own)) == len(layout.classes)):
+            return True
+        if targets and not layout.classes <= set(options.classes):
+            raise InputError(
+                f"{sheet.source} labels the images otherwise than their {layout.source} do. "
+                f"Pass --label={','.join(targets)} for the table's labels, or --label=folder for the folders'."
+            )
+    return False
 
 
-def _has_images(folder: str | Path) -> bool:
-    return any(walk_images(folder, []))
+def _agree(labels: list[str], cells: list[np.ndarray]) -> bool:
+    values = [class_name(";".join(row)) for row in zip(*cells, strict=True)]
+    return values == labels if set(values) & set(labels) == set(values) else columns.are_one_to_one(labels, values)
 
 
-def _by_class(folder: Path) -> Labelled:
-    found: Labelled = []
-    ignored: list[str] = []
-    loose: list[str] = []
-    empty = []
-    for entry in _entries(folder):
-        if entry.is_dir():
-            name, before = class_name(entry.name), len(found)
-            above = frozenset({os.path.realpath(folder)})
-            found += ((path, name) for path in walk_images(entry.path, ignored, above))
-            if len(found) == before:
-                empty.append(entry.name)
-        else:
-            (loose if _is_image(entry) else ignored).append(entry.path)
+def _by_tables(tree: Folder, tables: list[Table], options: Options, hint: str) -> Listing:
+    def has_labels(table: Table) -> bool:
+        if options.label:
+            return set(options.label) <= table.sheet.columns.keys()
+        return any(len(set(cells.tolist())) > 1 for cells in table.sheet.columns.values())
+
+    chosen = list(filter(has_labels, tables)) or tables[:1]
+    if not chosen:
+        raise InputError(
+            f"{tree.path} has no images in class folders, and no table that labels them. Arrange them as "
+            f"{os.path.join(tree.path, 'CLASS', 'photo.jpg')}, or list them in a CSV file of path,label."
+        )
+    name_of = {table: _split_of(tree, table.sheet.source, options) for table in tables}
+    if train := next((table for table in chosen if options.is_training(name_of[table])), None):
+        targets = set(options.label or columns.evident_targets(train.sheet, options) or train.sheet.columns)
+        few = [table for table in tables if len(table.files) < columns.FEWEST_TO_TELL]  # They may have one label.
+        chosen = [
+            t for t in dict.fromkeys([train, *chosen, *few]) if name_of[t] != ALL and targets & {*t.sheet.columns}
+        ]
+    elif len(chosen) > 1:
+        chosen = [table for table in chosen if columns.evident_targets(table.sheet, options)] or chosen
+    splits = [name_of[table] for table in chosen]
+    listed: dict[tuple[str, str], str] = {}
+    for table, split in zip(chosen, splits, strict=True):
+        for path in table.files[table.is_found]:
+            if (first := listed.setdefault((split, path), table.sheet.source)) != table.sheet.source:
+                raise InputError(
+                    f"Both {first} and {table.sheet.source} list {path}. Name one of these tables as --data, "
+                    "or its column with --label."
+                )
+    listing = labelled_by(chosen, splits, tree.path, options, hint)
+    log.info("The labels are from %s.", some([table.sheet.source for table in chosen]))
+    _mention_the_rest(tree, {path for _, path in listed}, "that no table labels", chosen)
+    return listing
+
+
+def _by_layout(tree: Folder, layout: Layout, tables: list[Table], options: Options) -> Listing:
+    """Tables may still give the splits, the groups, and the labels of a flat held-out folder."""
+    row_of = {path: row for row, path in enumerate(layout.files)} if tables else {}
+    tables = [table.take(np.flatnonzero([path in row_of for path in table.files])) for table in tables]
+    placed = [(t, np.array([row_of[path] for path in t.files])) for t in tables if len(t.files)]
+    labels, groups, used = layout.labels.copy(), layout.groups.copy(), []
+    for table, rows in placed:
+        if not any(layout.labels[rows]) and (found := _classes_in(table, layout, placed, options)):
+            labels[rows] = found
+            used.append(table)
+    grouping = [(t, rows, name) for t, rows in placed if (name := columns.group_column(t.sheet, options))]
+    for table, rows, name in grouping:
+        if options.group or not columns.are_one_to_one(labels[rows].tolist(), table.sheet.columns[name].tolist()):
+            groups[rows] = columns.groups_in(table.sheet, name)
+            used.append(table)
+    if options.group not in (None, NONE) and not any(groups):
+        raise InputError(f"No table in {tree.path} has a column {options.group}. Name another, or pass --group=folder.")
+
+    rows, splits = np.arange(len(labels)), layout.splits
+    if set(splits.tolist()) == {ALL} and not options.pools_splits and (lists := _split_lists(tree, placed, options)):
+        used += [table for table, _, _ in lists]
+        rows, splits = (np.concatenate([entry[column] for entry in lists]) for column in (1, 2))
+    if layout.source != "folders":
+        log.info("The labels are from the %s, such as %s in %s.", layout.source, labels[rows[0]], layout.files[rows[0]])
+    if used:
+        log.info("Also read: %s.", some(list(dict.fromkeys(table.sheet.source for table in used))))
+    files = layout.files[rows]
+    _mention_the_rest(tree, set(files.tolist()) if len(files) != tree.count else None, "in no class or split", used)
+    named = Labels(labels[rows, np.newaxis], ("label",), files.item, in_natural_order(set(labels.tolist()) - {""}))
+    parts = by_split(
+        lambda some_rows: files_under(tree.path, files[some_rows]),
+        named,
+        splits,
+        groups[rows] if any(groups) else None,
+        options,
+    )
+    return Listing(parts)
+
+
+def _classes_in(table: Table, layout: Layout, placed: list[tuple[Table, np.ndarray]], options: Options) -> list[str]:
+    """From a column whose values are the classes, or which stands for them in another table."""
+    spelled = {str(int(name)) if name.isdecimal() else name: name for name in layout.classes}
+    spelled |= {name: name for name in layout.classes}
+    targets = columns.evident_targets(table.sheet, options)
+    if len(targets) > 1 and set(targets) <= layout.classes:
+        flags = columns.labels_in(table.sheet, targets).cells == "1"
+        return [targets[row.argmax()] if row.sum() == 1 else "" for row in flags]
+    for name in targets or table.sheet.columns:
+        meaning = dict(spelled)
+        for other, rows in placed:
+            if name in other.sheet.columns and all(layout.labels[rows]):
+                pairs = other.sheet.columns[name].tolist(), layout.labels[rows].tolist()
+                meaning |= dict(zip(*pairs, strict=True)) if columns.are_one_to_one(*pairs) else {}
+        values = list(map(class_name, table.sheet.columns[name]))
+        if 2 * sum(value in meaning for value in values) > len(values):
+            return [meaning.get(value, value) for value in values]
+    return []
+
+
+def _split_lists(
+    tree: Folder, placed: list[tuple[Table, np.ndarray]], options: Options
+) -> list[tuple[Table, np.ndarray, np.ndarray]]:
+    """Each table that gives splits, with its rows and their splits. Empty unless there are both kinds."""
+    found = [(table, rows, table.splits) for table, rows in placed if table.splits is not None][:1]
     if not found:
-        raise InputError(
-            f"{folder} has no images in class folders. Arrange them as {folder}/CLASS/photo.jpg, "
-            "or list them in a CSV file of path,label."
-        )
-    report_ignored(ignored)
-    if empty:
-        log.warning("Folders in %s with no images, so not classes: %s.", folder, some(empty))
-    if loose:
-        log.warning("Images in no class folder, so left out: %s.", some(loose))
-    return found
+        named = [(table, rows, _split_of(tree, table.sheet.source, options)) for table, rows in placed]
+        found = [(table, rows, np.full(len(rows), name, object)) for table, rows, name in named if name != ALL]
+    words = {split_in(name) for _, _, splits in found for name in set(splits.tolist())}
+    return found if options.named_splits or (TRAIN in words and words & set(HELD_OUT)) else []
 
 
-def _find_splits(root: Path) -> tuple[Path, Path | None]:
-    folders = {e.name.lower(): Path(e.path) for e in _entries(root) if e.is_dir() and _has_images(e.path)}
-
-    def has_classes(name: str) -> bool:
-        return name in folders and any(e.is_dir() and _has_images(e.path) for e in _entries(folders[name]))
-
-    train = next((folders[name] for name in TRAIN_NAMES if has_classes(name)), None)
-    if train is None:  # A folder of photos of trains is a class.
-        return root, None
-    held_out = [name for name in HELD_OUT_NAMES if name in folders]
-    if not held_out and len(folders) > 1:
-        raise InputError(
-            f"{train} may be a split or a class, since {root} has other folders but no val/ or test/. "
-            f"Pass {train} itself if it is the training set; rename it if it is a class."
-        )
-    for name in held_out:
-        if has_classes(name):
-            return train, folders[name]
-        log.warning("%s has no class folders, so it cannot be used for evaluation.", folders[name])
-    return train, None
-
-
-def open_folder(root: Path, held_out_only: bool) -> Listing:
-    train, held_out = _find_splits(root)
-    folders = [train] if held_out is None else [held_out] if held_out_only else [train, held_out]
-    parts = [_by_class(folder) for folder in folders]
-    paths, classes = zip(*(file for part in parts for file in part), strict=True)
-    cells = np.array(classes, object)[:, np.newaxis]
-    labels = Labels(cells, ("label",), paths.__getitem__, in_natural_order(classes))
-    images = [files_under(root, [path for path, _ in part]) for part in parts]
-    split = held_out.name.lower() if held_out else "all"
-    return Listing(str(root), labels, images[0], images[1] if len(images) > 1 else None, split)
-
-
-def files_under(root: Path, paths: list[str]) -> Encoded:
-    prefix = os.path.join(root, "")
-    return Encoded.of_files([path.removeprefix(prefix) for path in paths], paths)
+def _mention_the_rest(tree: Folder, used: set[str] | None, reason: str, tables: list[Table]) -> None:
+    if used is not None:
+        leave_out(f"images {reason}", [path for path in tree.all_images() if path not in used])
+    bare = (inner for level in tree.levels() for folder in level if folder.count for inner in folder.bare)
+    leave_out("folders with no images", [folder.path for folder in bare if not folder.others and not folder.bare])
+    read = {table.sheet.source for table in tables}
+    leave_out("files that are not images", [path for path in tree.all_others() if path not in read])
