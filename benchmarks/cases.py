@@ -83,6 +83,10 @@ MAIN = {
         },
         settle=0.7,
     ),
+    "records": Case(
+        {"A folder": ("ours.input_pipeline", INPUT), "TFRecords": ("ours.input_pipeline", {**INPUT, **SCRATCH})},
+        settle=0.7,
+    ),
     "first-prediction": Case(
         {"keras.applications": ("stock.first_prediction", {}), "keras_resnet": ("ours.first_prediction", {})},
         "per second",

@@ -114,8 +114,18 @@ def evaluate(tick, batch, photos):
         keras_resnet.evaluate(model=build(50, 224), data=photos, class_names=names)
 
 
-def input_pipeline(tick, batch, photos, augment="resized-crop"):
+def input_pipeline(tick, batch, photos, augment="resized-crop", scratch=None):
+    """With a `scratch` folder, from TFRecord shards of the photos."""
     data = open_data(photos)
+    if scratch:
+        for shard in range(4):
+            with tf.io.TFRecordWriter(f"{scratch}/train-{shard:05}-of-00004") as writer:
+                for row in range(shard, len(data.train), 4):
+                    example = tf.train.Example()
+                    example.features.feature["image/encoded"].bytes_list.value.append(data.train.images.read(row))
+                    example.features.feature["image/class/label"].int64_list.value.append(data.train.targets[row])
+                    writer.write(example.SerializeToString())
+        data = open_data(scratch)
     for _ in Feed(Framing(224), 3, data.task, batch, augment).training(data.train):
         tick(batch)
 

@@ -49,7 +49,11 @@ def link_files(folder, count):
         synset = folder / "data" / ("val" if number < 1000 else "train") / f"n{number % 1000:08d}"
         if number < 2000:
             synset.mkdir(parents=True)
-        os.link(originals[number % len(originals)], synset / f"{synset.name}_{number}.JPEG")
+        path = synset / f"{synset.name}_{number}.JPEG"
+        if number < 1000:  # Validation images that were also trained on would not count.
+            path.write_bytes(photo_bytes((64, 48), 1000 + number))
+        else:
+            os.link(originals[number % len(originals)], path)
     return folder / "data"
 
 

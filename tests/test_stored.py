@@ -11,6 +11,9 @@ import pytest
 import keras_resnet
 from tests.helpers import largest_difference, outputs, saved_weights, tinted_arrays
 
+pytestmark = pytest.mark.skipif(
+    tuple(map(int, keras.__version__.split(".")[:2])) < (3, 16), reason="Keras cannot read a later Keras's files"
+)
 STORED = Path(__file__).parent / "stored"
 DATA = (tinted_arrays(24), tinted_arrays(9, seed=100))
 ARGUMENTS = {"data": DATA, "model": "resnet8", "stages": (1,), "shortcut": "C", "steps": 8, "precision": "float32"}

@@ -195,7 +195,7 @@ def _inspect(images: Encoded, decoder: Decoder, copying: bool) -> Iterator[Seque
             return picture, copying & is_large(tf.shape(picture)[:2]), tf.cast(tf.shape(picture)[:2], tf.float32)
 
         picture, needs_copy, size = tf.cond(tf.io.is_jpeg(data), of_jpeg, of_other)
-        copy = tf.cond(needs_copy, lambda: make_copy(picture), lambda: tf.constant(b"")) if copying else b""
+        copy = tf.cond(needs_copy, lambda: make_copy(picture), lambda: tf.constant(b""))
         return [digest(data), likeness.sketch(picture[tf.newaxis], size)[0], decoding.extent(data), copy]
 
     def from_picture(picture: tf.Tensor, data: bytes) -> list[tf.Tensor]:

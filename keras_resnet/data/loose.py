@@ -16,14 +16,12 @@ from keras_resnet.console import leave_out
 from keras_resnet.data.decoding.decoder import Decoder
 from keras_resnet.data.decoding.pillow import Unreadable
 from keras_resnet.data.images import Encoded, Images, Pixels
-from keras_resnet.data.reading import MAX_FILE_BYTES, require_channels
+from keras_resnet.data.reading import FEW, MAX_FILE_BYTES, require_channels
 from keras_resnet.data.sources.arrays import as_pixels
 from keras_resnet.data.sources.tree import Folder
 from keras_resnet.data.streams import PARALLEL_READS
 from keras_resnet.errors import InputError, Location, local_path
 from keras_resnet.framing import PixelRange
-
-FEW = 256  # For more files or rows, a tf.data pipeline earns the second that it takes to set up.
 
 Picture = Path | bytes | Image.Image | np.ndarray
 

@@ -22,6 +22,7 @@ from keras_resnet.framing import Framing
 
 MAX_FILE_BYTES = 2**31 - 1
 CHUNK = 32
+FEW = 512  # For more images, a tf.data pipeline earns the second or two that it takes to set up.
 MOST_NAMED = 50
 SIZE_SAMPLE = 64
 IN_MEMORY_PIXELS, IN_MEMORY_BYTES = 64**2, 2**29  # Pictures this small are decoded once, if they fit in this.
@@ -36,14 +37,17 @@ def read_encoded(
     chunk: int = CHUNK,
 ) -> Iterator[Sequence[Any] | Unreadable]:
     """For each image, what `from_bytes` makes of it or, if TensorFlow cannot decode it, `from_picture`."""
-    read = images.reader()
 
-    def retry(row: int) -> Sequence[Any] | Unreadable:
+    def by_itself(row: int, has_failed: bool = False) -> Sequence[Any] | Unreadable:
         try:
             if images.stamps[row, 0] > MAX_FILE_BYTES:
                 raise Unreadable("the file is larger than 2 GB")
             data = images.read(row)
-            return [part.numpy() for part in from_picture(tf.constant(decoder.with_pillow(data)), data)]
+            with tf.device("CPU"):
+                if not has_failed:
+                    with contextlib.suppress(tf.errors.OpError):
+                        return [part.numpy() for part in from_bytes(tf.constant(data))]
+                return [part.numpy() for part in from_picture(tf.constant(decoder.with_pillow(data)), data)]
         except Unreadable as error:
             return error
         except OSError as error:
@@ -51,18 +55,24 @@ def read_encoded(
         except tf.errors.OpError as error:
             return Unreadable(error.message)
 
-    rows = tf.data.Dataset.from_tensor_slices(np.flatnonzero(images.stamps[:, 0] <= MAX_FILE_BYTES))
-    decoded = rows.map(no_autograph(lambda row: (row, *from_bytes(read(row)))), PARALLEL_READS)
-    chunks = ready(decoded.ignore_errors().batch(chunk)).as_numpy_iterator()
-    results = (result for columns in chunks for result in zip(*columns, strict=True))
-    expected = 0
+    def each_by_itself(rows: range, has_failed: bool) -> Iterator[Sequence[Any] | Unreadable]:
+        for start in range(0, len(rows), chunk):
+            yield from pool.map(by_itself, rows[start : start + chunk], itertools.repeat(has_failed))
+
     with ThreadPoolExecutor(PARALLEL_READS) as pool:
-        for row, *result in itertools.chain(results, [(len(images),)]):
-            for start in range(expected, row, PARALLEL_READS):
-                yield from pool.map(retry, range(start, min(start + PARALLEL_READS, row)))
-            if result:
-                yield result
+        if len(images) <= FEW:
+            yield from each_by_itself(range(len(images)), False)
+            return
+        read, expected = images.reader(), 0
+        rows = tf.data.Dataset.from_tensor_slices(np.flatnonzero(images.stamps[:, 0] <= MAX_FILE_BYTES))
+        decoded = rows.map(no_autograph(lambda row: (row, *from_bytes(read(row)))), PARALLEL_READS)
+        chunks = ready(decoded.ignore_errors().batch(chunk), rewrite=False).as_numpy_iterator()
+        for row, *result in (result for columns in chunks for result in zip(*columns, strict=True)):
+            if row > expected:
+                yield from each_by_itself(range(expected, row), True)
+            yield result
             expected = row + 1
+        yield from each_by_itself(range(expected, len(images)), True)
 
 
 def read_views(

@@ -15,12 +15,14 @@ def no_autograph(function: Callable[..., Any]) -> Callable[..., Any]:
     return tf.autograph.experimental.do_not_convert(function)
 
 
-def ready(batches: tf.data.Dataset) -> tf.data.Dataset:
+def ready(batches: tf.data.Dataset, rewrite: bool = True) -> tf.data.Dataset:
     """Prefetch, with buffers of a fixed size.
 
     Autotuning would let them grow to half of the machine's memory, and its sleeping thread holds
-    up the end of an iteration for as long as a minute.
+    up the end of an iteration for as long as a minute. `rewrite` lets TensorFlow optimise the graph,
+    which for the decoder's takes a second.
     """
     options = tf.data.Options()
     options.autotune.enabled = False
+    options.experimental_optimization.apply_default_optimizations = rewrite
     return batches.prefetch(2).with_options(options)

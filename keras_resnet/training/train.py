@@ -10,6 +10,7 @@ from typing import Any
 
 import keras
 import tensorflow as tf
+from tensorflow.python.framework.ops import gradient_registry
 
 from keras_resnet.console import log
 from keras_resnet.data.sources.opening import names_of, split_names
@@ -213,9 +214,14 @@ def _stated(**options: Any) -> dict[str, Any]:
 @contextlib.contextmanager
 def _releasing_memory() -> Iterator[None]:
     """Graphs are freed only by the cycle collector, and glibc then keeps their pages unless it is asked for them."""
+    before = set(gradient_registry.list())
     try:
         yield
     finally:
+        # TensorFlow registers each traced custom gradient for good, and with it the graph and its weights.
+        for name in set(gradient_registry.list()) - before:
+            if name.startswith("CustomGradient-"):
+                del gradient_registry._registry[name]
         gc.collect()
         with contextlib.suppress(OSError, AttributeError):
             ctypes.CDLL("libc.so.6").malloc_trim(0)

@@ -54,7 +54,9 @@ def test_predict_formats_keep_names_as_text(run, photos, tmp_path, monkeypatch, 
 
 def test_evaluate_and_export(run, tmp_path, capsys):
     main(["evaluate", f"--run={run}"])
-    assert "top-1 1.0000, top-5 1.0000 on 9 images" in capsys.readouterr().out
+    assert (
+        "top-1 1.0000 (95%: 0.701 to 1.000), top-5 1.0000 (95%: 0.701 to 1.000) on 9 images" in capsys.readouterr().out
+    )
     main(["export", f"--run={run}", f"--out={tmp_path}"])
     assert capsys.readouterr().out == f"{tmp_path / '1'}\n"
 

@@ -7,7 +7,7 @@ import pytest
 import tensorflow as tf
 from PIL import Image
 
-from keras_resnet.data import views
+from keras_resnet.data import reading, views
 from keras_resnet.data.decoding.decoder import Decoder
 from keras_resnet.data.decoding.pillow import Unreadable
 from keras_resnet.data.examples import Examples
@@ -45,7 +45,9 @@ def test_the_graph_reads_a_form_rightly_or_refuses_it(name):
         assert distances(Image.fromarray(decode(data).numpy()).resize(clean.size), np.asarray(clean)) < 3
 
 
-def test_every_form_is_its_clean_twin_in_evaluation_and_in_training(tmp_path):
+@pytest.mark.parametrize("few", [0, 100])
+def test_every_form_is_its_clean_twin_in_evaluation_and_in_training(tmp_path, monkeypatch, few):
+    monkeypatch.setattr(reading, "FEW", few)
     odd = as_files(tmp_path / "odd", {name: data for name, (data, _) in FORMS.items()})
     clean = as_files(tmp_path / "clean", {name: encode(image, "PNG") for name, (_, image) in FORMS.items()})
     gaps = distances(*(load_framed(images, FRAMING, 3).pixels for images in (odd, clean)))
@@ -102,7 +104,9 @@ def test_a_108_megapixel_photo_is_read():
     assert decode(encode(Image.new("L", (12_000, 9_000), 90), "JPEG")).shape == (1125, 1500, 3)
 
 
-def test_broken_files_are_reported_in_their_place(tmp_path):
+@pytest.mark.parametrize("few", [0, 100])
+def test_broken_files_are_reported_in_their_place(tmp_path, monkeypatch, few):
+    monkeypatch.setattr(reading, "FEW", few)
     whole = encode(Image.fromarray(noise(99, 99, 3)), "JPEG")
     contents = {"empty.jpg": b"", "a.jpg": whole, "cut.jpg": whole[:2000], "b.bmp": encode(scene(), "BMP")}
     contents |= {"huge.png": png_claiming(20_000, 10_001), "page.jpg": b"<html>", "gone.jpg": whole}

@@ -227,7 +227,7 @@ def test_a_probe_of_a_tiny_imbalanced_set_changes_only_the_head_and_balances_it(
     # Six green pictures are the common class and three the rare one, so only balancing gives green to the rare.
     tints, labels = np.array([2] * 34 + [1] * 9), np.array([0] * 40 + [1] * 3)
     images = np.stack([tinted(tint, 0) for tint in tints])
-    data = ((images, labels), (images[[0, -1]], [0, 1]))
+    data = ((images, labels), (images[[0, -1]] + 1, [0, 1]))
     result = train(data, weights=run, recipe="probe", out=tmp_path / "balanced")
     assert (result["top1"], result["steps"]) == (1, 0)
     assert largest_difference(saved_weights(tmp_path / "balanced")[:-2], saved_weights(run)[:-2]) == 0

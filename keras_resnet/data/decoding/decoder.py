@@ -17,7 +17,7 @@ class Decoder:
 
     def in_graph(self, data: tf.Tensor, least_side: tf.Tensor | None = None) -> tf.Tensor:
         decode = graph.decoder(self.pixel_range or depth.SIXTEEN_BITS)
-        return decode(data, self.least_side if least_side is None else least_side)
+        return decode(data, tf.convert_to_tensor(self.least_side if least_side is None else least_side))
 
     def with_pillow(self, picture: bytes | Image.Image) -> np.ndarray:
         return pillow.decode(picture, self.least_side, self.pixel_range)

@@ -70,6 +70,7 @@ def _exif_orientation(exif: tf.Tensor) -> tf.Tensor:
     return tf.where((entry < stop) & (value >= 1) & (value <= 8), tf.cast(value, tf.int32), UPRIGHT)
 
 
+@tf.function(input_signature=[tf.TensorSpec([], tf.string)], autograph=False)  # Its loops would be slow eagerly.
 def jpeg_orientation(data: tf.Tensor) -> tf.Tensor:
     def following(at: tf.Tensor) -> tf.Tensor:
         kind = number(data, at, 2)
