@@ -8,6 +8,8 @@ from typing import Self
 import numpy as np
 import tensorflow as tf
 
+from keras_resnet.data.streams import as_written
+
 WHOLE_FILE = -1
 
 
@@ -37,6 +39,10 @@ class Pixels(_Columns):
         with tf.device("CPU"):
             pixels = tf.constant(self.pixels)
         return lambda rows: tf.gather(pixels, rows)
+
+    def each(self, plan: tf.data.Dataset) -> tuple[tf.data.Dataset, Callable[[tf.Tensor], tf.Tensor]]:
+        """As for `Encoded`, with pictures in place of bytes."""
+        return _with_handles(plan, lambda rows: rows), self.reader()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,12 +75,20 @@ class Encoded(_Columns):
             numbered(name, len(numbers)), np.array(files, object)[numbers], offsets, np.stack([lengths, times], 1)
         )
 
-    def reader(self) -> Callable[[tf.Tensor], tf.Tensor]:
-        with tf.device("CPU"):
-            paths = tf.constant([os.fsencode(path) for path in self.paths], tf.string)
-            if (self.offsets == WHOLE_FILE).all():
-                return lambda row: tf.io.read_file(tf.gather(paths, row))
-        return lambda row: tf.ensure_shape(tf.numpy_function(self.read, [row], tf.string), [])
+    def each(self, plan: tf.data.Dataset) -> tuple[tf.data.Dataset, Callable[[tf.Tensor], tf.Tensor]]:
+        """From batches of (rows, ...) to single (handle, row, ...), and the function from a handle to its bytes."""
+        if (self.offsets == WHOLE_FILE).all():
+            with tf.device("CPU"):
+                paths = tf.constant([os.fsencode(path) for path in self.paths], tf.string)
+            return _with_handles(plan, lambda rows: tf.gather(paths, rows)), tf.io.read_file
+
+        def read(rows: tf.Tensor) -> tf.Tensor:  # TensorFlow has no quick op for a part of a file.
+            return tf.ensure_shape(tf.numpy_function(self._read_spans, [rows], tf.string), rows.shape)
+
+        return _with_handles(plan, read), lambda data: data
+
+    def _read_spans(self, rows: np.ndarray) -> np.ndarray:
+        return np.array([self.read(row) for row in rows.tolist()], object)
 
     def read(self, row: int) -> bytes:
         with open(self.paths[row], "rb", buffering=0) as file:
@@ -88,6 +102,10 @@ class Encoded(_Columns):
 
 
 Images = Pixels | Encoded
+
+
+def _with_handles(plan: tf.data.Dataset, handles: Callable[[tf.Tensor], tf.Tensor]) -> tf.data.Dataset:
+    return plan.map(as_written(lambda rows, *rest: (handles(rows), rows, *rest))).prefetch(1).unbatch()
 
 
 def numbered(name: str, count: int) -> np.ndarray:

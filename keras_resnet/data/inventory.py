@@ -39,7 +39,7 @@ ENTRY = np.dtype(
         ("range", np.float32, 2),  # The one under which the sketch and the copy were made.
     ]
 )
-SKETCH_PIXELS = 2**22
+SKETCH_PIXELS, SKETCH_BATCH = 2**22, 64
 COPY_QUALITY = 95
 
 
@@ -116,10 +116,12 @@ def check(examples: Examples, known: Inventory, decoder: Decoder, copies: Path |
         entries["digest"], entries["label"] = [_digest(picture.tobytes()) for picture in images.pixels], labels
         entries["extent"], size = np.nan, max(1, SKETCH_PIXELS // images.pixels[0].size)
         for start in range(0, len(images), size):
-            entries["sketch"][start : start + size] = likeness.sketch(tf.constant(images.pixels[start : start + size]))
+            entries["sketch"][start : start + size] = likeness.sketch(
+                likeness.thumbnails(tf.constant(images.pixels[start : start + size])).numpy()
+            )
         return Checked(examples, Inventory(images.names.tolist(), entries), [])
 
-    def copy_of(row: np.integer) -> str:
+    def copy_of(row: int) -> str:
         return f"{copies}/{entries['digest'][row]:016x}-{decoder.least_side}"
 
     pixel_range = np.array(decoder.pixel_range or depth.SIXTEEN_BITS, np.float32)
@@ -128,7 +130,7 @@ def check(examples: Examples, known: Inventory, decoder: Decoder, copies: Path |
     stale = (rows < 0) | (entries["stamp"] != images.stamps).any(axis=1)
     stale |= np.isfinite(entries["extent"][:, 0]) & (entries["range"] != pixel_range).any(axis=1)
     if copies:
-        for row in np.flatnonzero(entries["copied"]):
+        for row in np.flatnonzero(entries["copied"]).tolist():
             stale[row] |= not Path(copy_of(row)).exists()
     entries["stamp"], entries["label"], entries["range"] = images.stamps, labels, pixel_range
 
@@ -137,20 +139,25 @@ def check(examples: Examples, known: Inventory, decoder: Decoder, copies: Path |
     with progress("Checking", len(pending)) as bar:
         results = _inspect(images.take(pending), decoder, bool(copies)) if len(pending) else ()
         digests, copied, sketches, extents = (entries[name] for name in ("digest", "copied", "sketch", "extent"))
-        for row, result in zip(pending, results, strict=True):
-            bar.update()
-            if isinstance(result, Unreadable):
-                readable[row] = False
-                broken.append((images.place(int(row)), result))
-                continue
-            digests[row], sketches[row], extents[row], copy = result
-            copied[row] = bool(copy)
-            if copy:
-                with replacing(Path(copy_of(row))) as partial:
-                    partial.write_bytes(copy)
+        outcomes = zip(pending.tolist(), results, strict=True)
+        while chunk := list(itertools.islice(outcomes, SKETCH_BATCH)):
+            bar.update(len(chunk))
+            small = {}
+            for row, result in chunk:
+                if isinstance(result, Unreadable):
+                    readable[row] = False
+                    broken.append((images.place(row), result))
+                    continue
+                digests[row], small[row], extents[row], copy = result
+                copied[row] = bool(copy)
+                if copy:
+                    with replacing(Path(copy_of(row))) as partial:
+                        partial.write_bytes(copy)
+            if small:
+                sketches[list(small)] = likeness.sketch(np.stack(list(small.values())))
 
     paths, offsets = images.paths.copy(), images.offsets.copy()
-    for row in np.flatnonzero(entries["copied"]) if copies else ():
+    for row in np.flatnonzero(entries["copied"]).tolist() if copies else ():
         paths[row], offsets[row] = copy_of(row), WHOLE_FILE
     inventory = Inventory(list(itertools.compress(images.names, readable)), entries[readable])
     fast = dataclasses.replace(images, paths=paths, offsets=offsets)
@@ -162,7 +169,7 @@ def _digest(data: bytes) -> int:
 
 
 def _inspect(images: Encoded, decoder: Decoder, copying: bool) -> Iterator[Sequence[Any] | Unreadable]:
-    """For each image: its digest, its sketch, the extent of its values, and its copy or b""."""
+    """For each image: its digest, its thumbnail, the extent of its values, and its copy or b""."""
     copy_side = decoder.least_side
 
     def digest(data: tf.Tensor | bytes) -> tf.Tensor:
@@ -181,25 +188,26 @@ def _inspect(images: Encoded, decoder: Decoder, copying: bool) -> Iterator[Seque
         return tf.cond(too_large, shrunk, lambda: tf.io.encode_png(picture, compression=1))
 
     def from_bytes(data: tf.Tensor) -> list[tf.Tensor]:
-        def of_jpeg() -> tuple[tf.Tensor, ...]:
-            size, is_turned = decoding.jpeg_size(data), headers.jpeg_orientation(data) > headers.UPRIGHT
-            is_awkward = copying & (is_large(size) | is_turned)
-            # Decoding a JPEG at an eighth of its size finds the same damage, sooner.
-            picture = decoder.in_graph(data, tf.where(is_awkward | is_turned, copy_side, likeness.DECODED_SIDE))
-            # The last row and column of a shrunk JPEG stand for fewer pixels than the others.
-            size, shape = tf.cast(size, tf.float32), tf.cast(tf.shape(picture)[:2], tf.float32)
-            return picture, is_awkward, tf.where(is_turned, shape, size / tf.round(size[0] / shape[0]))
+        def of_jpeg() -> list[tf.Tensor]:
+            size = decoding.jpeg_size(data)
+            is_turned = headers.jpeg_orientation(data) > headers.UPRIGHT
+            is_awkward = is_turned | is_large(size) if copying else is_turned
+            return tf.cond(is_awkward, lambda: in_full(True), lambda: of_plain_jpeg(size))
 
-        def of_other() -> tuple[tf.Tensor, ...]:
+        def of_plain_jpeg(size: tf.Tensor) -> list[tf.Tensor]:
+            picture = decoding.stored_jpeg(data, size, likeness.DECODED_SIDE)  # It finds the same damage, sooner.
+            return [likeness.thumbnails(picture[tf.newaxis])[0], tf.constant(depth.NO_EXTENT), tf.constant(b"")]
+
+        def in_full(is_awkward: bool) -> list[tf.Tensor]:
             picture = decoder.in_graph(data)
-            return picture, copying & is_large(tf.shape(picture)[:2]), tf.cast(tf.shape(picture)[:2], tf.float32)
+            needs_copy = copying & (is_awkward | is_large(tf.shape(picture)[:2]))
+            copy = tf.cond(needs_copy, lambda: make_copy(picture), lambda: tf.constant(b""))
+            return [likeness.thumbnails(picture[tf.newaxis])[0], decoding.extent(data), copy]
 
-        picture, needs_copy, size = tf.cond(tf.io.is_jpeg(data), of_jpeg, of_other)
-        copy = tf.cond(needs_copy, lambda: make_copy(picture), lambda: tf.constant(b""))
-        return [digest(data), likeness.sketch(picture[tf.newaxis], size)[0], decoding.extent(data), copy]
+        return [digest(data), *tf.cond(tf.io.is_jpeg(data), of_jpeg, lambda: in_full(False))]
 
     def from_picture(picture: tf.Tensor, data: bytes) -> list[tf.Tensor]:
         copy = make_copy(picture) if copying else tf.constant(b"")
-        return [digest(data), likeness.sketch(picture[tf.newaxis])[0], tf.constant(pillow.extent(data)), copy]
+        return [digest(data), likeness.thumbnails(picture[tf.newaxis])[0], tf.constant(pillow.extent(data)), copy]
 
     return read_encoded(images, from_bytes, from_picture, decoder)

@@ -11,7 +11,7 @@ from scipy.sparse.csgraph import connected_components
 from keras_resnet.data.views import LUMA
 
 THUMBNAIL_SIDE, WAVES = 16, 8
-DECODED_SIDE = 2 * THUMBNAIL_SIDE
+DECODED_SIDE = 3 * THUMBNAIL_SIDE
 PATTERN = WAVES**2 - 1
 SKETCH = PATTERN + 4  # Bytes: the grey pattern, the mean colour and the contrast.
 FAINT = 2.0  # A pattern of less contrast is mostly rounding, and counts for little.
@@ -23,21 +23,15 @@ ORDERINGS, NEIGHBOURS, MOST_FLIPPED_BITS = 12, 4, 14
 REFERENCES, CHUNK = 1024, 2**14
 
 
-def sketch(pictures: tf.Tensor, extent: tf.Tensor | None = None) -> tf.Tensor:
-    """A batch's lowest frequencies, as int8. `extent` is the (height, width) that is picture rather than padding."""
-    extent = tf.cast(tf.shape(pictures)[1:3], tf.float32) if extent is None else extent
-    thumbnails = tf.raw_ops.ScaleAndTranslate(
-        images=pictures,
-        size=[THUMBNAIL_SIDE] * 2,
-        scale=THUMBNAIL_SIDE / extent,
-        translation=[0.0, 0.0],
-        kernel_type="triangle",
-    )
-    basis = _basis(pictures.shape[-1])
-    pattern, colour = tf.split(tf.reshape(thumbnails, [-1, len(basis)]) @ basis, [PATTERN, 3], axis=1)
-    contrast = tf.norm(pattern, axis=1, keepdims=True) + FAINT
-    parts = [127 * pattern / contrast, colour - 128, 16 * tf.math.log(contrast)]
-    return tf.cast(tf.round(tf.concat(parts, axis=1)), tf.int8)
+def thumbnails(pictures: tf.Tensor) -> tf.Tensor:
+    return tf.raw_ops.ResizeArea(images=pictures, size=[THUMBNAIL_SIDE] * 2)
+
+
+def sketch(small: np.ndarray) -> np.ndarray:
+    """The lowest frequencies of `thumbnails`, as int8."""
+    pattern, colour = np.split(small.reshape(len(small), -1) @ _basis(small.shape[-1]), [PATTERN], axis=1)
+    contrast = np.linalg.norm(pattern, axis=1, keepdims=True) + FAINT
+    return np.rint(np.hstack([127 * pattern / contrast, colour - 128, 16 * np.log(contrast)])).astype(np.int8)
 
 
 @functools.cache

@@ -14,7 +14,7 @@ from keras_resnet.data.examples import Examples
 from keras_resnet.data.images import Images, Pixels
 from keras_resnet.data.layer_augmentation import LayerAugmentation
 from keras_resnet.data.reading import is_framed
-from keras_resnet.data.streams import PARALLEL_READS, no_autograph, ready
+from keras_resnet.data.streams import PARALLEL_READS, as_written, ready
 from keras_resnet.framing import Framing
 from keras_resnet.tasks import Task
 
@@ -72,32 +72,33 @@ class Feed:
             return layers(pictures, tf.gather(labels, rows), self._seed(LAYERS, step * self.workers + self.worker))
 
         epochs = tf.data.Dataset.range(first_step // steps_per_epoch, NEVER)
-        plan = epochs.flat_map(no_autograph(epoch_rows)).map(no_autograph(with_draws))
+        plan = epochs.flat_map(as_written(epoch_rows)).map(as_written(with_draws))
         batches = self._load(images, plan, self.augment).enumerate(first_step)
-        return ready(batches.map(no_autograph(finish), PARALLEL_BATCHES if layers.layers else None))
+        return ready(batches.map(as_written(finish), PARALLEL_BATCHES if layers.layers else None))
 
     def evaluation(self, images: Images) -> tf.data.Dataset:
         """Each picture once, in order. The last is repeated to make all workers' batches equal."""
         batches = -(-len(images) // self.batch_size)
         rows = np.arange(batches * self.batch_size).reshape(batches, self.workers, -1)[:, self.worker]
         plan = tf.data.Dataset.from_tensor_slices((np.minimum(rows, len(images) - 1), rows))
-        return ready(self._load(images, plan, "none").map(no_autograph(lambda pictures, *_: pictures)))
+        return ready(self._load(images, plan, "none").map(as_written(lambda pictures, *_: pictures)))
 
     def _seed(self, stream: int, counter: tf.Tensor) -> tf.Tensor:
         return tf.stack([tf.constant(3 * self.seed + stream, tf.int64), counter])
 
     def _load(self, images: Images, plan: tf.data.Dataset, augment: str) -> tf.data.Dataset:
         """Put pictures in front of each (rows, draws): random windows, or else framed pictures."""
-        read = images.reader()
         window = augmentation.WINDOWS.get(augment)
-        if not window and is_framed(images, self.framing, self.channels):
-            return plan.map(no_autograph(lambda rows, draws: (read(rows), rows, draws)))
+        if not window and isinstance(images, Pixels) and is_framed(images, self.framing, self.channels):
+            gather = images.reader()
+            return plan.map(as_written(lambda rows, draws: (gather(rows), rows, draws)))
+        singles, read = images.each(plan)
 
         def decode(item: tf.Tensor, least_side: int) -> tf.Tensor:
             return item if isinstance(images, Pixels) else Decoder(least_side, self.framing.pixel_range).in_graph(item)
 
-        def load(row: tf.Tensor, draws: tf.Tensor) -> tuple[tf.Tensor, ...]:
-            item = read(row)
+        def load(handle: tf.Tensor, row: tf.Tensor, draws: tf.Tensor) -> tuple[tf.Tensor, ...]:
+            item = read(handle)
             if not window:
                 return (
                     views.framed(decode(item, self.framing.short_side), self.framing, self.channels),
@@ -120,7 +121,7 @@ class Feed:
             picture = augmentation.finish_window(augment, crop, self.framing, draws)
             return views.with_channels(picture, self.channels), row, draws
 
-        pictures = plan.unbatch().map(no_autograph(load), PARALLEL_READS)
+        pictures = singles.map(as_written(load), PARALLEL_READS)
         return pictures.batch(self.local_batch_size, drop_remainder=True)
 
 

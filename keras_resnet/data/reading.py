@@ -16,7 +16,7 @@ from keras_resnet.data.decoding import pillow
 from keras_resnet.data.decoding.decoder import Decoder
 from keras_resnet.data.decoding.pillow import Unreadable
 from keras_resnet.data.images import Encoded, Images, Pixels
-from keras_resnet.data.streams import PARALLEL_READS, no_autograph, ready
+from keras_resnet.data.streams import PARALLEL_READS, as_written, ready
 from keras_resnet.errors import InputError, listed
 from keras_resnet.framing import Framing
 
@@ -63,10 +63,10 @@ def read_encoded(
         if len(images) <= FEW:
             yield from each_by_itself(range(len(images)), False)
             return
-        read, expected = images.reader(), 0
         rows = tf.data.Dataset.from_tensor_slices(np.flatnonzero(images.stamps[:, 0] <= MAX_FILE_BYTES))
-        decoded = rows.map(no_autograph(lambda row: (row, *from_bytes(read(row)))), PARALLEL_READS)
-        chunks = ready(decoded.ignore_errors().batch(chunk), rewrite=False).as_numpy_iterator()
+        (singles, read), expected = images.each(rows.batch(CHUNK)), 0
+        decoded = singles.map(as_written(lambda handle, row: (row, *from_bytes(read(handle)))), PARALLEL_READS)
+        chunks = ready(decoded.ignore_errors().batch(chunk)).as_numpy_iterator()
         for row, *result in (result for columns in chunks for result in zip(*columns, strict=True)):
             if row > expected:
                 yield from each_by_itself(range(expected, row), True)
@@ -89,7 +89,7 @@ def read_views(
             chunk,
         )
     read = images.reader()
-    viewed = tf.data.Dataset.range(len(images)).map(no_autograph(lambda row: tuple(view(read(row)))), PARALLEL_READS)
+    viewed = tf.data.Dataset.range(len(images)).map(as_written(lambda row: tuple(view(read(row)))), PARALLEL_READS)
     chunks = ready(viewed.batch(chunk)).as_numpy_iterator()
     return (result for columns in chunks for result in zip(*columns, strict=True))
 

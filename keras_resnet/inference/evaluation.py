@@ -155,7 +155,7 @@ def labelled_examples(
         examples, split = examples.take(np.array([name in names for name in examples.images.names])), "val"
         if not len(examples):
             raise InputError(f"The images that the run held out are no longer in {found.location}. Pass other data.")
-    checked = check(examples, known, Decoder(2 * DECODED_SIDE, pixel_range))
+    checked = check(examples, known, Decoder(DECODED_SIDE, pixel_range))
     report_broken(checked.broken, reading.get("skip_broken", False))
     if not len(checked.examples):
         raise InputError("None of the images can be read. Repair them, or pass other data.")

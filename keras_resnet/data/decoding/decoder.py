@@ -15,9 +15,9 @@ class Decoder:
     least_side: int  # A large picture may come out smaller, down to this short side.
     pixel_range: PixelRange | None = None
 
-    def in_graph(self, data: tf.Tensor, least_side: tf.Tensor | None = None) -> tf.Tensor:
+    def in_graph(self, data: tf.Tensor) -> tf.Tensor:
         decode = graph.decoder(self.pixel_range or depth.SIXTEEN_BITS)
-        return decode(data, tf.convert_to_tensor(self.least_side if least_side is None else least_side))
+        return decode(data, tf.constant(self.least_side))
 
     def with_pillow(self, picture: bytes | Image.Image) -> np.ndarray:
         return pillow.decode(picture, self.least_side, self.pixel_range)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 import tensorflow as tf
 
 from keras_resnet.data.decoding import depth, headers
+from keras_resnet.data.streams import as_written
 from keras_resnet.framing import PixelRange
 
 MAX_PIXELS = 200_000_000  # A "200 megapixel" phone makes 199.8 million.
@@ -21,7 +22,9 @@ TOO_LARGE = f"The image has more than {MAX_PIXELS:,} pixels. Scale it down."
 def decoder(pixel_range: PixelRange) -> Callable[[tf.Tensor, tf.Tensor | int], tf.Tensor]:
     """A tf.function, so that its many branches are traced once, however many pipelines use it."""
     signature = [tf.TensorSpec([], tf.string), tf.TensorSpec([], tf.int32)]
-    return tf.function(lambda data, side: _decode(data, side, pixel_range), input_signature=signature, autograph=False)
+    return tf.function(
+        as_written(lambda data, side: _decode(data, side, pixel_range)), input_signature=signature, autograph=False
+    )
 
 
 def _decode(data: tf.Tensor, least_side: tf.Tensor, pixel_range: PixelRange) -> tf.Tensor:
@@ -58,7 +61,11 @@ def jpeg_size(data: tf.Tensor) -> tf.Tensor:
 
 
 def _jpeg(data: tf.Tensor, least_side: tf.Tensor | int) -> tuple[tf.Tensor, tf.Tensor]:
-    size = jpeg_size(data)
+    return stored_jpeg(data, jpeg_size(data), least_side), headers.jpeg_orientation(data)
+
+
+def stored_jpeg(data: tf.Tensor, size: tf.Tensor, least_side: tf.Tensor | int) -> tf.Tensor:
+    """Not yet turned upright."""
     data = _within_limit(data, size)
     room = tf.cast(tf.reduce_min(size), tf.float32) / (RESAMPLING_MARGIN * tf.cast(least_side, tf.float32))
     halvings = tf.reduce_sum(tf.cast(room >= JPEG_RATIOS[1:], tf.int32))
@@ -66,7 +73,7 @@ def _jpeg(data: tf.Tensor, least_side: tf.Tensor | int) -> tuple[tf.Tensor, tf.T
         functools.partial(tf.io.decode_jpeg, data, channels=3, ratio=ratio, dct_method=JPEG_TRANSFORM)
         for ratio in JPEG_RATIOS
     ]
-    return tf.switch_case(halvings, decoders), headers.jpeg_orientation(data)
+    return tf.switch_case(halvings, decoders)
 
 
 def _png(data: tf.Tensor, pixel_range: PixelRange) -> tuple[tf.Tensor, tf.Tensor]:

@@ -4,6 +4,8 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
+from keras_resnet.data.streams import as_written
+
 UPRIGHT = 1
 ORIENTATION_TAG = 0x0112
 ABSENT = -1
@@ -71,6 +73,7 @@ def _exif_orientation(exif: tf.Tensor) -> tf.Tensor:
 
 
 @tf.function(input_signature=[tf.TensorSpec([], tf.string)], autograph=False)  # Its loops would be slow eagerly.
+@as_written
 def jpeg_orientation(data: tf.Tensor) -> tf.Tensor:
     def following(at: tf.Tensor) -> tf.Tensor:
         kind = number(data, at, 2)
