@@ -18,7 +18,7 @@ from benchmarks.cases import CASES, MAIN
 from benchmarks.photos import write_photos
 
 ROOT = Path(__file__).parents[1]
-PEER_PACKAGES = ["torch", "torchvision", "onnx", "onnxscript", "onnxruntime", "openvino"]
+PEER_PACKAGES = ["torch", "torchvision", "onnx", "onnxscript", "onnxruntime", "openvino", "scikit-learn", "timm"]
 PAUSE = 0.4  # For the last contender's threads and queues to come to rest.
 
 

@@ -15,6 +15,7 @@ with importing_tensorflow():
         ResNet50,
         ResNet101,
         ResNet152,
+        ShallowResNet,
     )
     from keras_resnet.models.model import feature_pyramid
     from keras_resnet.weights.imagenet import decode_predictions, preprocess_input
@@ -47,6 +48,7 @@ __all__ = [
     "ResNet101",
     "ResNet152",
     "RunStopped",
+    "ShallowResNet",
     "analyze",
     "decode_predictions",
     "evaluate",

@@ -57,6 +57,9 @@ class Framing:
         height, width = shape or self.shape
         return dataclasses.replace(self, size=height, width=None if width == height else width)
 
+    def scaled(self, share: float) -> "Framing":
+        return self.at((round(self.shape[0] * share), round(self.shape[1] * share)))
+
     def by(self, mode: str | None) -> "Framing":
         mode = mode or self.mode
         return dataclasses.replace(self, mode=mode, crop_fraction=self.crop_fraction if mode == "crop" else 1.0)

@@ -23,9 +23,13 @@ FLAGS: dict[str, tuple[Callable[..., Any], str]] = {
     "data": (TEXT, "A folder of images, a .zip, a CSV or Parquet file, TFRecords, or tfds:NAME."),
     "model": (
         TEXT,
-        "resnet18, 34, 50, 101 or 152; resnetN or cifar_resnetN for N = 6n+2. For a trained one, a .keras file too.",
+        "resnet18, 34, 50, 101 or 152; resnet50d, wide_resnet50_2, resnext50_32x4d and their like; resnetN or "
+        "cifar_resnetN for N = 6n+2; shallow_resnet. For a trained one, a .keras file too.",
     ),
-    "weights": (TEXT, "imagenet, hf://timm/NAME, a weights file, or a finished run's folder."),
+    "weights": (
+        TEXT,
+        "imagenet, hf://OWNER/NAME, a weights file, or a run's folder. train also takes pretrained and none.",
+    ),
     "run": (TEXT, "A finished run's folder."),
     "out": (TEXT, "The folder to write to."),
     "config": (TEXT, "Another run's config.json, to repeat that run. Other flags override it."),

@@ -10,7 +10,7 @@ from keras_resnet.framing import Framing
 
 DRAWS = 8  # Per image: two for a window's place, two for its shape, one to flip, three for colour.
 FLIP = 4
-PADDING = 4
+PADDINGS = {"pad-crop": 4, "shift": 2}
 LEAST_SHRINK = 0.75
 PAPER_SHORT_SIDES = (256, 480)
 ASPECT_LIMIT = 4 / 3
@@ -45,7 +45,7 @@ WINDOWS: dict[str, Window] = {
     "resized-crop": resized_crop(0.08),
     "modern": resized_crop(0.08),
 }
-AUGMENTATIONS = ("none", "flip", "shrink", "pad-crop", *WINDOWS)
+AUGMENTATIONS = ("none", "flip", "shrink", *PADDINGS, *WINDOWS)
 
 
 def place_window(window: Window, size: tf.Tensor, draws: tf.Tensor, framing: Framing) -> tf.Tensor:
@@ -91,13 +91,14 @@ def shift_and_flip(name: str, pictures: tf.Tensor, draws: tf.Tensor) -> tf.Tenso
     flipped = draws[:, FLIP : FLIP + 1] < 0.5
     if name == "flip":
         return tf.where(flipped[..., tf.newaxis, tf.newaxis], tf.reverse(pictures, [2]), pictures)
-    padding = PADDING if name == "pad-crop" else 1
-    padded = tf.pad(pictures, [[0, 0], [padding, padding], [padding, padding], [0, 0]])
+    padding = PADDINGS.get(name, 1)
+    margins = [[0, 0], [padding, padding], [padding, padding], [0, 0]]
+    padded = tf.pad(pictures, margins, "REFLECT" if name == "shift" else "CONSTANT")
 
     def sources(axis: int) -> tf.Tensor:
         """For each image and each place along the axis, the place in `padded` that it shows."""
         side, draw = pictures.shape[1 + axis], draws[:, axis : axis + 1]
-        if name == "pad-crop":
+        if name in PADDINGS:
             return tf.cast(draw * (2 * padding + 1), tf.int32) + tf.range(side)
         scale = 1 - (1 - LEAST_SHRINK) * draws[:, 2 + axis : 3 + axis]
         places = (tf.range(0.5, side) - draw * (1 - scale) * side) / scale

@@ -48,6 +48,8 @@ class Feed:
         steps_per_epoch = len(images) // self.batch_size
         labels = _on_host(examples.targets)
 
+        first_flips = _on_host(np.random.default_rng(self.seed).integers(0, 2, len(images)))
+
         def epoch_rows(epoch: tf.Tensor) -> tf.data.Dataset:
             keys = tf.random.stateless_uniform([len(images)], self._seed(ORDER, epoch), dtype=tf.float64)
             order = tf.argsort(keys, stable=True)[: steps_per_epoch * self.batch_size]
@@ -59,6 +61,11 @@ class Feed:
         def with_draws(step: tf.Tensor, rows: tf.Tensor) -> tuple[tf.Tensor, ...]:
             shape = [self.workers, self.local_batch_size, augmentation.DRAWS]
             draws = tf.random.stateless_uniform(shape, self._seed(DRAWS, step))[self.worker]
+            if (
+                self.augment == "shift"
+            ):  # Each picture is flipped in every other epoch, which wastes none of a short run.
+                turn = tf.cast((tf.gather(first_flips, rows) + step // steps_per_epoch) % 2, tf.float32)
+                draws = tf.where(tf.one_hot(augmentation.FLIP, augmentation.DRAWS, True, False), turn[:, None], draws)
             if not self.mirror:
                 draws = tf.maximum(draws, tf.one_hot(augmentation.FLIP, augmentation.DRAWS))
             return tf.ensure_shape(rows, shape[1:2]), draws

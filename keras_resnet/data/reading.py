@@ -22,7 +22,7 @@ from keras_resnet.framing import Framing
 
 MAX_FILE_BYTES = 2**31 - 1
 CHUNK = 32
-FEW = 512  # For more images, a tf.data pipeline earns the second or two that it takes to set up.
+FEW = 64  # For more images, a tf.data pipeline earns the half second that it takes to set up.
 MOST_NAMED = 50
 SIZE_SAMPLE = 64
 IN_MEMORY_PIXELS, IN_MEMORY_BYTES = 64**2, 2**29  # Pictures this small are decoded once, if they fit in this.

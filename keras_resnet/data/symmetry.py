@@ -12,6 +12,7 @@ import tensorflow as tf
 from keras_resnet.data.examples import DataSet
 from keras_resnet.data.reading import load_framed
 from keras_resnet.framing import Framing
+from keras_resnet.ridge import leave_one_out
 
 MOST_IMAGES = 1000
 MOST_SIDE = 64
@@ -72,10 +73,6 @@ def _features(pictures: np.ndarray) -> list[np.ndarray]:
 def _correlations(features: np.ndarray, targets: np.ndarray) -> Iterator[tuple[float, np.ndarray]]:
     """Between the targets and ridge regression's leave-one-out guesses: over all columns, and for each."""
     features = features / (np.sqrt(np.mean(features**2, axis=0)) + 1e-4)  # Rounding errors stay small.
-    basis, singular, _ = np.linalg.svd(features, full_matrices=False)
-    for penalty in PENALTIES:
-        shrunk = basis * singular**2 / (singular**2 + penalty * features.shape[1])
-        own = np.sum(shrunk * basis, axis=1, keepdims=True)
-        guesses = (shrunk @ (basis.T @ targets) - own * targets) / (1 - own)
+    for guesses in leave_one_out(features, targets, [penalty * features.shape[1] for penalty in PENALTIES]):
         products, squares = np.mean(guesses * targets, axis=0), np.mean(guesses**2, axis=0) + 1e-6
         yield products.mean() / np.sqrt(squares.mean()), products / np.sqrt(squares)

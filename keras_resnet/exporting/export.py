@@ -61,7 +61,9 @@ def write_version(predictor: Predictor, folder: Path) -> Path:
     folder.mkdir(parents=True, exist_ok=True)
     draft = partial_path(folder / "version")
     try:
-        tf.saved_model.save(tf.Module(), str(draft), functions)
+        holder = tf.Module()
+        holder.kernels = list(predictor.forward.get_concrete_function().variables)
+        tf.saved_model.save(holder, str(draft), functions)
         write_warmup(draft, sample_requests(predictor, 1))
         write_json(
             draft / NOTES_FILE, {"task": predictor.task.notes(), "framing": dataclasses.asdict(predictor.framing)}

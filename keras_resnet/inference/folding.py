@@ -1,6 +1,6 @@
 """A model's inference pass, rewritten into fewer and cheaper ops that compute the same function.
 
-Weights become constants, each batch normalisation goes into the convolution before it, and pixels
+Each batch normalisation goes into the convolution before it, and pixels
 that a later stride would throw away are never computed.
 """
 
@@ -12,6 +12,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 from keras import layers
+from tensorflow.python.ops.resource_variable_ops import ResourceVariable
 
 from keras_resnet.models.batch_norm import FusedBatchNormalization
 from keras_resnet.models.convolution import is_plain_convolution
@@ -19,11 +20,18 @@ from keras_resnet.models.convolution import is_plain_convolution
 NORMS = (layers.BatchNormalization, FusedBatchNormalization)
 POINTWISE = (*NORMS, layers.ReLU, layers.Identity, layers.Add)
 
+Kernels = list[tf.Variable] | None
 Node = Any  # One call of a layer in a functional graph. Keras has no public name for it.
 
 
-def run_folded(model: keras.Model, inputs: list[tf.Tensor], seen: dict[int, tf.Tensor]) -> list[tf.Tensor]:
-    """The model's outputs in inference mode. `seen` gets each layer's input, by the layer's id."""
+def run_folded(
+    model: keras.Model, inputs: list[tf.Tensor], seen: dict[int, tf.Tensor], kernels: Kernels = None
+) -> list[tf.Tensor]:
+    """The model's outputs in inference mode. `seen` gets each layer's input, by the layer's id.
+
+    Folded kernels become variables, which `kernels` keeps alive. Without that list they are constants of the graph,
+    which stay in their fastest layout but take seconds to start.
+    """
     graph = model._functional if isinstance(model, keras.Sequential) else model
     levels = sorted(graph._nodes_by_depth.items(), reverse=True)
     nodes = [node for _, level in levels for node in level if not node.is_input]
@@ -48,13 +56,13 @@ def run_folded(model: keras.Model, inputs: list[tf.Tensor], seen: dict[int, tf.T
                 norm = None
             absorbed.add(norm)
             strides = (1, 1) if first in halved else (2, 2) if output in halved else layer.strides
-            results = _convolve(arguments[first], layer, norm and norm.operation, strides)
+            results = _convolve(arguments[first], layer, norm and norm.operation, strides, kernels)
         elif node in absorbed:
             results = arguments[first]
         else:
             if output in halved:
                 arguments = {key: x if key in halved else _even_pixels(x) for key, x in arguments.items()}
-            results = _call(node, arguments, seen)
+            results = _call(node, arguments, seen, kernels)
         values.update(zip(map(id, node.outputs), keras.tree.flatten(results), strict=True))
     return [values[id(symbol)] for symbol in graph.outputs]
 
@@ -104,28 +112,32 @@ def _constant(values: np.ndarray, like: tf.Tensor) -> tf.Tensor:
     return tf.constant(values.astype(like.dtype.as_numpy_dtype))
 
 
-def _convolve(x: tf.Tensor, conv: layers.Conv2D, norm: Any, strides: tuple[int, int]) -> tf.Tensor:
+def _convolve(x: tf.Tensor, conv: layers.Conv2D, norm: Any, strides: tuple[int, int], kernels: Kernels) -> tf.Tensor:
+    x, padding = tf.cast(x, conv.compute_dtype), conv.padding.upper()
     with tf.init_scope():
-        kernel, bias = _array(conv.kernel), _array(conv.bias) if conv.use_bias else np.zeros(conv.filters)
+        kernel, bias = conv.kernel.numpy(), _array(conv.bias) if conv.use_bias else np.zeros(conv.filters)
         if norm:
             scale, shift = _scale_and_shift(norm)
-            kernel, bias = kernel * scale, bias * scale + shift
-    x, padding = tf.cast(x, conv.compute_dtype), conv.padding.upper()
+            kernel, bias = kernel * np.float32(scale), bias * scale + shift
+        if kernels is not None:  # Given a tf.Variable, tf.function would trace everything a second time.
+            kernels.append(ResourceVariable(tf.cast(kernel, x.dtype), trainable=False))
     if strides != conv.strides and conv.kernel_size == (3, 3):
         x, padding = tf.pad(x, [[0, 0], [1, 1], [1, 1], [0, 0]]), "VALID"
     # In this form, TensorFlow fuses the bias, and the addition and ReLU after it, into one kernel.
-    return tf.nn.bias_add(tf.nn.conv2d(x, _constant(kernel, x), strides, padding), _constant(bias, x))
+    return tf.nn.bias_add(
+        tf.nn.conv2d(x, _constant(kernel, x) if kernels is None else kernels[-1], strides, padding), _constant(bias, x)
+    )
 
 
 def _even_pixels(x: tf.Tensor) -> tf.Tensor:
     return tf.nn.max_pool2d(x, 1, 2, "VALID")
 
 
-def _call(node: Node, arguments: dict[int, tf.Tensor], seen: dict[int, tf.Tensor]) -> Any:
+def _call(node: Node, arguments: dict[int, tf.Tensor], seen: dict[int, tf.Tensor], kernels: Kernels) -> Any:
     layer = node.operation
     tensors = [arguments[id(tensor)] for tensor in node.input_tensors]
     if hasattr(layer, "_nodes_by_depth") or getattr(layer, "_functional", None):
-        return run_folded(layer, tensors, seen)
+        return run_folded(layer, tensors, seen, kernels)
     if _is_norm(layer):
         with tf.init_scope():
             scale, shift = _scale_and_shift(layer)

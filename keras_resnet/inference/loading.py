@@ -18,7 +18,8 @@ from keras_resnet.models.builders import ResNet
 from keras_resnet.models.heads import notes_of
 from keras_resnet.runs.folder import RunFolder
 from keras_resnet.tasks import Task, task_named
-from keras_resnet.weights.timm import HUB_PREFIX, WEIGHTS_FILE
+from keras_resnet.weights.catalogue import HUB_PREFIX
+from keras_resnet.weights.state_dicts import WEIGHTS_FILE
 
 
 def load(
@@ -50,7 +51,7 @@ def load(
     else:
         anatomy = obtain_model(source, None, None)
     predictor = make_predictor(anatomy, anatomy.task(task_named(task), class_names), image_size, framing, precision)
-    predictor.forward.get_concrete_function()  # The weights are taken now, whatever becomes of the Keras model.
+    predictor.settle()
     return predictor
 
 

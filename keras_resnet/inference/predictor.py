@@ -32,6 +32,8 @@ PART_PIXELS = 4 * 224**2
 PARALLEL_PARTS = 8
 BATCH_PIXELS = 16 * 224**2
 MAX_BATCH = 128
+MOST_EMBEDDED = 45_000_000  # More weights in a graph cost gigabytes and many seconds, to save a seventh at batch 1.
+LONG_PASS_PIXELS = 2000 * 224**2  # From here on, the faster graph earns the seconds that it takes to start.
 
 Outputs = tuple[np.ndarray, np.ndarray]  # One image's answer and features.
 
@@ -47,8 +49,14 @@ class Predictor:
         self.input_spec = tf.TensorSpec([None, *framing.shape, self.channels], tf.uint8, "images")
         any_size = tf.TensorSpec([None, None, None, self.channels], tf.uint8)
         # Each gives (answers, features).
-        self.forward = tf.function(self._forward_in_parts, input_signature=[self.input_spec], autograph=False)
+        embedded, self._at_once = (
+            tf.function(functools.partial(self._forward_in_parts, embed=embed), [self.input_spec], autograph=False)
+            for embed in (True, False)
+        )
+        self.forward = embedded if self.model.count_params() <= MOST_EMBEDDED else self._at_once
         self._forward_any_size = tf.function(self._forward, input_signature=[any_size], autograph=False)
+        self._graph: Any = None
+        self._kernels: list[tf.Variable] = []
         self._viewers: dict[str, Viewer] = {}
 
     def __repr__(self) -> str:
@@ -63,7 +71,7 @@ class Predictor:
     def embed(self, pictures: Any) -> np.ndarray:
         """What the head is given for each picture, as (pictures, features)."""
         images, _ = gather(pictures, self.channels, self.framing.pixel_range)
-        width = self._traced.structured_outputs[1].shape[-1]
+        width = self._traced(len(images)).structured_outputs[1].shape[-1]
         features = np.empty((len(images), width), np.float32)
         for row, (_, found) in self.readable(images, description="Computing features"):
             features[row] = found
@@ -85,7 +93,8 @@ class Predictor:
     ) -> Iterator[tuple[int, Outputs]]:
         """Each image's row and outputs. Unreadable ones do not hold up the rest: one error names them at the end."""
         viewed = self._viewed(images, views)
-        results = self._in_batches(viewed) if views == "center" else self._averaged(viewed, views)
+        forward = self._forward_any_size if views == "multiscale" else self._traced(len(images))
+        results = (self._in_batches if views == "center" else self._averaged)(viewed, forward)
         broken = []
         for row, result in enumerate(
             progress(description, len(images), iterable=results) if len(images) > 1 else results
@@ -96,6 +105,10 @@ class Predictor:
                 yield row, result
         report_broken(broken, skip_broken)
 
+    def settle(self) -> None:
+        """Take the model's weights now, for any number of calls."""
+        self._traced(math.inf)
+
     def unfolded(self, images: tf.Tensor) -> tuple[np.ndarray, np.ndarray]:
         """The Keras model's own outputs and features, in float32."""
         seen: dict[int, tf.Tensor] = {}
@@ -103,10 +116,13 @@ class Predictor:
             outputs = run_model(self.model, images)
         return np.asarray(outputs), np.asarray(self._features(seen))
 
-    @functools.cached_property
-    def _traced(self) -> Any:
-        """`forward` without the matching of arguments, which takes a twentieth of a small network's time."""
-        return self.forward.get_concrete_function()
+    def _traced(self, images: float) -> Any:
+        """A graph for that many images. Called directly, it skips the matching of arguments, which takes a
+        twentieth of a small network's time."""
+        if self._graph is None:
+            is_long = images * math.prod(self.framing.shape) >= LONG_PASS_PIXELS
+            self._graph = (self.forward if is_long else self._at_once).get_concrete_function()
+        return self._graph
 
     def _viewed(self, images: Images | Loose, views: str) -> Iterator[Sequence[Any] | Unreadable]:
         view, decoder = view_functions.viewing(views, self.framing, self.channels)
@@ -121,34 +137,33 @@ class Predictor:
             return zip(images.pixels, strict=True)
         return read_views(images, view, decoder, shapes_vary=views != "center")
 
-    def _in_batches(self, viewed: Iterator[Sequence[Any] | Unreadable]) -> Iterator[Outputs | Unreadable]:
+    def _in_batches(self, viewed: Iterator[Sequence[Any] | Unreadable], forward: Any) -> Iterator[Outputs | Unreadable]:
         batch_size = min(max(BATCH_PIXELS // math.prod(self.framing.shape), 1), MAX_BATCH)
         while batch := list(itertools.islice(viewed, batch_size)):
             pictures = [result[0] for result in batch if not isinstance(result, Unreadable)]
-            columns = [output.numpy() for output in self._traced(tf.constant(np.stack(pictures)))] if pictures else []
+            columns = [output.numpy() for output in forward(tf.constant(np.stack(pictures)))] if pictures else []
             outputs = zip(*columns, strict=True)
             for result in batch:
                 yield result if isinstance(result, Unreadable) else next(outputs)
 
-    def _averaged(self, viewed: Iterator[Sequence[Any] | Unreadable], views: str) -> Iterator[Outputs | Unreadable]:
-        forward = self._forward_any_size if views == "multiscale" else self.forward
+    def _averaged(self, viewed: Iterator[Sequence[Any] | Unreadable], forward: Any) -> Iterator[Outputs | Unreadable]:
         for result in viewed:
             if isinstance(result, Unreadable):
                 yield result
             else:
-                answers, features = zip(*map(forward, result), strict=True)
+                answers, features = zip(*map(forward, map(tf.constant, result)), strict=True)
                 yield np.concatenate(answers).mean(axis=0), np.concatenate(features).mean(axis=0)
 
-    def _forward_in_parts(self, images: tf.Tensor) -> tuple[tf.Tensor, ...]:
+    def _forward_in_parts(self, images: tf.Tensor, embed: bool) -> tuple[tf.Tensor, ...]:
         """On a CPU, parts of a batch fit its caches, and one runs while another waits for its last thread."""
         if tf.config.get_visible_devices("GPU"):
-            return self._forward(images)
-        size = max(1, PART_PIXELS // math.prod(self.framing.shape))
+            return self._forward(images, embed)
+        size = max(1, PART_PIXELS * (1 if embed else 2) // math.prod(self.framing.shape))  # Each lays kernels out anew.
         parts = (tf.shape(images)[0] + size - 1) // size
         shapes: list[tf.TensorShape] = []  # Of one image's answers.
 
         def run(part: tf.Tensor, columns: list[tf.TensorArray]) -> tuple[tf.Tensor, list[tf.TensorArray]]:
-            answers = self._forward(images[part * size : (part + 1) * size])
+            answers = self._forward(images[part * size : (part + 1) * size], embed)
             shapes[:] = (answer.shape[1:] for answer in answers)
             return part + 1, [column.write(part, answer) for column, answer in zip(columns, answers, strict=True)]
 
@@ -159,10 +174,11 @@ class Predictor:
             for column, shape in zip(columns, shapes, strict=True)
         )
 
-    def _forward(self, images: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    def _forward(self, images: tf.Tensor, embed: bool = False) -> tuple[tf.Tensor, tf.Tensor]:
         seen: dict[int, tf.Tensor] = {}
+        kernels = None if embed else self._kernels
         with computing_in(self.model, self.precision), intercepting([self.anatomy.head], _noting_inputs(seen)):
-            (outputs,) = run_folded(self.model, [tf.cast(images, self.model.inputs[0].dtype)], seen)
+            (outputs,) = run_folded(self.model, [tf.cast(images, self.model.inputs[0].dtype)], seen, kernels)
         outputs = tf.ensure_shape(tf.cast(outputs, tf.float32), [None, self.anatomy.units])
         return self.task.answers(outputs, self.anatomy.ending), self._features(seen)
 

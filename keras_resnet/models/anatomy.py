@@ -35,7 +35,7 @@ class Anatomy:
     def of(cls, model: Any) -> "Anatomy":
         _require_one_picture_in(model)
         head = heads.head_of(model)
-        if head is None or re.match(r"conv\d+_block", head.name) or len(model.outputs[0].shape) != 2:
+        if head is None or re.match(r"(partner_)?conv\d+_block", head.name) or len(model.outputs[0].shape) != 2:
             raise InputError(
                 f"The model {model.name!r} has no head that puts out (images, answers); its output is "
                 f"{model.outputs[0].shape}. Build it with include_top=True, or add pooling and a Dense head."

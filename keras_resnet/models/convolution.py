@@ -11,7 +11,8 @@ class Conv2D(keras.layers.Conv2D):
     """The stock layer's function and gradients. At inference, and on other hardware, it is the stock layer."""
 
     def call(self, inputs: Any, training: bool | None = None) -> Any:
-        if training and keras.backend.backend() == "tensorflow" and is_plain_convolution(self) and not self.use_bias:
+        is_dense = self.groups == 1 and not self.use_bias
+        if training and keras.backend.backend() == "tensorflow" and is_plain_convolution(self) and is_dense:
             from keras_resnet.models.cpu_convolutions import choose_convolution
 
             if convolve := choose_convolution(inputs, self.kernel.shape, self.strides, self.padding):
@@ -25,5 +26,4 @@ def is_plain_convolution(layer: Any) -> bool:
         and layer.activation is keras.activations.linear
         and layer.data_format == "channels_last"
         and layer.dilation_rate == (1, 1)
-        and layer.groups == 1
     )

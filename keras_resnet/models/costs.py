@@ -6,6 +6,7 @@ from typing import Any
 
 import keras
 
+from keras_resnet.architecture import PARTNER
 from keras_resnet.errors import InputError
 from keras_resnet.models.walking import walk_layers
 
@@ -16,7 +17,7 @@ def costs_by_stage(model: keras.Model) -> list[dict[str, Any]]:
     for layer in walk_layers(model):
         if not layer.trainable_weights and not hasattr(layer, "kernel"):
             continue
-        match = re.match(r"(conv|block)\d+(?=_)", layer.name)
+        match = re.match(rf"({PARTNER})?(conv|block)\d+(?=_)", layer.name)
         stage = match[0] if match else "head"
         row = rows.setdefault(stage, {"stage": stage, "parameters": 0, "multiply_adds": 0})
         row["parameters"] += sum(math.prod(weight.shape) for weight in layer.trainable_weights)

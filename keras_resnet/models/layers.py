@@ -1,4 +1,4 @@
-"""A ResNet's first layer, which carries what is known about its weights, and shortcut A."""
+"""A ResNet's first layer, which carries what is known about its weights; shortcut A; a pooling for probes."""
 
 import dataclasses
 import json
@@ -11,7 +11,9 @@ import numpy as np
 from keras_resnet.architecture import Architecture
 from keras_resnet.errors import InputError
 from keras_resnet.framing import Framing
-from keras_resnet.weights.weights import IMAGENET_MEAN, IMAGENET_STD, NOTES_KEY, decode_notes
+from keras_resnet.weights.weights import NOTES_KEY, Preprocessing, decode_notes
+
+ROOT_FLOOR = 1e-4  # It keeps the gradient finite.
 
 
 def require_channels_last(shape: Sequence[int | None], layout: str) -> None:
@@ -67,12 +69,12 @@ class ImageNormalization(NotesInWeights):
         self.framing = Framing(**framing)
         self.pretrained = pretrained
         self.trained_on: str | None = None
-        self.mean = self._statistic("mean", IMAGENET_MEAN)
-        self.std = self._statistic("std", IMAGENET_STD)
+        self.mean = self._statistic("mean", Preprocessing.mean)
+        self.std = self._statistic("std", Preprocessing.std)
         self.built = True
 
     def _statistic(self, name: str, rgb: Sequence[float]) -> keras.Variable:
-        values = np.array(rgb) if self.channels == 3 else np.full(self.channels, np.mean(rgb))
+        values = 255 * (np.array(rgb) if self.channels == 3 else np.full(self.channels, np.mean(rgb)))
         initializer = keras.initializers.Constant(values)
         return self.add_weight(name=name, shape=values.shape, initializer=initializer, trainable=False, autocast=False)
 
@@ -137,3 +139,12 @@ class PaddedIdentity(keras.layers.Layer):
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "filters": self.filters, "stride": self.stride}
+
+
+@keras.saving.register_keras_serializable("keras_resnet")
+class RootPooling(keras.layers.GlobalAveragePooling2D):
+    """The square roots of the channels' means, at unit length. A few strong channels then cannot drown the rest."""
+
+    def call(self, inputs: Any) -> Any:
+        means = keras.ops.relu(super().call(inputs))
+        return keras.ops.sqrt(means / (keras.ops.sum(means, axis=-1, keepdims=True) + ROOT_FLOOR) + ROOT_FLOOR**2)

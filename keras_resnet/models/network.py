@@ -14,6 +14,7 @@ from keras_resnet.architecture import (
     STEM_STRIDES,
     Architecture,
     Shortcut,
+    stem_names,
 )
 from keras_resnet.errors import InputError, require_choice
 from keras_resnet.models.batch_norm import FusedBatchNormalization
@@ -23,6 +24,7 @@ from keras_resnet.models.layers import PaddedIdentity
 # Keras's defaults (0.99, and an epsilon of 1e-3) leave a short run with statistics that fail in inference mode.
 BN_MOMENTUM = 0.9
 HIGHWAY_GATE_BIAS = -2.0  # A block starts by carrying most of its input through.
+PATCH_SIDE, PATCH_FILTERS = 2, 24  # Two filters, of opposite signs, for each direction that an RGB patch has.
 LAYOUT = "channels_last"
 
 
@@ -35,6 +37,7 @@ class Network:
     freeze_bn: bool = False
     zero_init_residual: bool = False
     output_stride: int | None = None
+    prefix: str = ""  # Of the layers' names.
 
     def __post_init__(self) -> None:
         if self.shortcut == CUSTOM_SHORTCUT:
@@ -48,6 +51,8 @@ class Network:
                 "and never learn. Drop one of the two."
             )
         if self.output_stride is not None:
+            if self.architecture.variant == "pooled":
+                raise InputError("output_stride dilates strided convolutions, and variant='pooled' has none. Drop it.")
             first = STEM_STRIDES[self.architecture.stem]
             strides = [first << i for i in range(len(self.architecture.stages))]
             require_choice("output_stride", self.output_stride, strides)
@@ -57,42 +62,61 @@ class Network:
         x = self._stem(x)
         total_stride, dilation = STEM_STRIDES[spec.stem], 1
         for stage, (count, width) in enumerate(zip(spec.stages, spec.widths, strict=True), start=2):
+            if spec.variant == "pooled":
+                x = self._pooled_entry(x, width, f"{self.prefix}conv{stage}_entry")
             for block in range(1, count + 1):
-                stride, earlier_dilation = 2 if block == 1 and stage > 2 else 1, dilation
+                resizes = block == 1 and stage > 2 and spec.variant != "pooled"
+                stride, earlier_dilation = 2 if resizes else 1, dilation
                 if total_stride == self.output_stride:
                     stride, dilation = 1, dilation * stride
                 total_stride *= stride
-                resizes = block == 1 and stage > 2
-                name = f"conv{stage}_block{block}"
+                name = f"{self.prefix}conv{stage}_block{block}"
                 x = self._block(x, width, stride, (earlier_dilation, dilation), resizes, name)
-        return self._activate(x, "post") if spec.preactivation else x
+        return self._activate(x, f"{self.prefix}post") if spec.preactivation else x
 
     def _stem(self, x: KerasTensor) -> KerasTensor:
-        spec = self.architecture
+        spec, width = self.architecture, self.architecture.widths[0]
+        first, *others = (self.prefix + name for name in stem_names(spec.stem))
+        if spec.stem == "patches":
+            return self._nonlinear(self._conv(x, PATCH_FILTERS, PATCH_SIDE, first), f"{first}_relu")
         if spec.stem == "cifar":
-            x = self._conv(x, spec.widths[0], 3, "conv1")
-            return x if spec.preactivation else self._activate(x, "conv1")
-        x = self._activate(self._conv(x, spec.widths[0], 7, "conv1", stride=2), "conv1")
+            x = self._conv(x, width, 3, first)
+            return x if spec.preactivation else self._activate(x, first)
+        filters, size = (-(-width // 2), 3) if others else (width, 7)
+        x = self._activate(self._conv(x, filters, size, first, stride=2), first)
+        for name in others:
+            x = self._activate(self._conv(x, width if name == others[-1] else filters, 3, name), name)
+        if spec.variant == "clip":
+            return layers.AveragePooling2D(2, data_format=LAYOUT, name=f"{self.prefix}pool1_pool")(x)
         # After a ReLU, padding with zeros cannot change a maximum.
-        x = layers.ZeroPadding2D(1, data_format=LAYOUT, name="pool1_pad")(x)
-        return layers.MaxPooling2D(3, strides=2, data_format=LAYOUT, name="pool1_pool")(x)
+        x = layers.ZeroPadding2D(1, data_format=LAYOUT, name=f"{self.prefix}pool1_pad")(x)
+        return layers.MaxPooling2D(3, strides=2, data_format=LAYOUT, name=f"{self.prefix}pool1_pool")(x)
+
+    def _pooled_entry(self, x: KerasTensor, width: int, name: str) -> KerasTensor:
+        if any(side is not None and side < 2 for side in x.shape[1:3]):
+            least = self.architecture.stride + 1
+            raise InputError(f"This network needs pictures of at least {least}x{least}. Raise image_size.")
+        x = layers.MaxPooling2D(2, data_format=LAYOUT, name=f"{name}_pool")(self._conv(x, width, 3, name))
+        return self._activate(x, name)
 
     def _block(
         self, x: KerasTensor, width: int, stride: int, dilations: tuple[int, int], resizes: bool, name: str
     ) -> KerasTensor:
         spec = self.architecture
         convolutions = BLOCKS[spec.block]
-        strided = 2 if spec.block == "bottleneck" and spec.variant == "v1.5" else 1
+        strided = 2 if spec.block == "bottleneck" and spec.variant != "v1" else 1
+        averages = resizes and spec.variant == "clip"
         y = entry = self._activate(x, f"{name}_preact") if spec.preactivation else x
         for number, (size, multiple) in enumerate(convolutions, start=1):
             last = number == len(convolutions)
             zeroed = last and self.zero_init_residual
             y = self._conv(
                 y,
-                width * multiple,
+                width * multiple if last else spec.inner_width(width),
                 size,
                 f"{name}_{number}",
-                stride=stride if number == strided else 1,
+                stride=stride if number == strided and not averages else 1,
+                groups=spec.groups if size > 1 else 1,
                 dilation=dilations[number > strided] if size > 1 else 1,
                 zeroed=zeroed and spec.preactivation,
             )
@@ -100,8 +124,10 @@ class Network:
                 y = self._activate(y, f"{name}_{number}")
             elif not spec.preactivation:
                 y = self._norm(y, f"{name}_{number}", zeroed)
+            if averages and number == strided:
+                y = self._average(y, stride, f"{name}_{number}")
         y = self._join(x, entry, y, stride, resizes, name)
-        return (layers.Identity if spec.preactivation else layers.ReLU)(name=f"{name}_out")(y)
+        return layers.Identity(name=f"{name}_out")(y) if spec.preactivation else self._nonlinear(y, f"{name}_out")
 
     def _join(
         self, x: KerasTensor, entry: KerasTensor, residual: KerasTensor, stride: int, resizes: bool, name: str
@@ -119,7 +145,10 @@ class Network:
                     f"{residual.shape}. It must apply the stride and put out `filters` channels."
                 )
         elif self.shortcut == "C" or (self.shortcut == "B" and changes_shape):
-            x = self._conv(entry, filters, 1, f"{name}_0", stride=stride)
+            if resizes and self.architecture.variant in ("d", "clip"):
+                x = self._conv(self._average(entry, stride, f"{name}_0"), filters, 1, f"{name}_0")
+            else:
+                x = self._conv(entry, filters, 1, f"{name}_0", stride=stride)
             x = x if self.architecture.preactivation else self._norm(x, f"{name}_0")
         elif changes_shape:
             if filters < x.shape[-1]:
@@ -151,6 +180,7 @@ class Network:
         name: str,
         stride: int = 1,
         dilation: int = 1,
+        groups: int = 1,
         zeroed: bool = False,
     ) -> KerasTensor:
         # At stride 2, "same" pads unevenly, and differently for odd and even sizes.
@@ -161,7 +191,8 @@ class Network:
             filters,
             size,
             strides=stride,
-            padding="same" if stride == 1 else "valid",
+            padding="same" if stride == 1 and size % 2 else "valid",
+            groups=groups,
             dilation_rate=dilation,
             use_bias=False,
             kernel_initializer="zeros" if zeroed else he,
@@ -179,4 +210,12 @@ class Network:
         )(x)
 
     def _activate(self, x: KerasTensor, name: str) -> KerasTensor:
-        return layers.ReLU(name=f"{name}_relu")(self._norm(x, name))
+        return self._nonlinear(self._norm(x, name), f"{name}_relu")
+
+    def _nonlinear(self, x: KerasTensor, name: str) -> KerasTensor:
+        activation = self.architecture.activation
+        return (layers.ReLU(name=name) if activation == "relu" else layers.Activation(activation, name=name))(x)
+
+    @staticmethod
+    def _average(x: KerasTensor, stride: int, name: str) -> KerasTensor:
+        return layers.AveragePooling2D(2, stride, "same", data_format=LAYOUT, name=f"{name}_pool")(x)

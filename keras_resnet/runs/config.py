@@ -41,6 +41,7 @@ class RunConfig:
     augment_layer: dict[str, str] | None = None  # The user's own code is known by its name and a digest.
     loss: dict[str, str] | None = None
     class_weight: dict[str, float] | None = None
+    reasons: list[str] | None = None  # For a model and a recipe that a search chose.
     release: str = __version__
 
     def as_json(self) -> dict[str, Any]:

@@ -11,6 +11,7 @@ SCHEDULES = ("drops", "linear", "cosine")
 DEEP = 110  # From this many layers, the paper starts at a tenth of the rate.
 OVERRIDABLE = ("augment", "mirror", "epochs", "steps", "batch_size", "learning_rate", "freeze_bn")  # By flags.
 MAX_STEPS = 50_000_000
+GROWTH, JUMPS = (0.5, 0.8), 4  # Between these shares of the run, images grow to their full size.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,7 +27,7 @@ class Recipe:
     drops: tuple[float, ...] = ()  # Where the "drops" schedule divides the rate by 10.
     warmup: float = 0.0  # A linear rise from zero.
     deep_warmup: float = 0.0  # A stretch at a tenth of the rate, for networks of DEEP layers or more.
-    optimizer: str = "sgd"  # Or "muon", or "adam", whose rate is relative to each kernel's size.
+    optimizer: str = "sgd"  # Or "muon", "unit-muon", or "adam", whose rate is relative to each kernel's size.
     momentum: float = 0.9
     nesterov: bool = False
     weight_decay: float = 1e-4  # Added to the gradient; "muon" shrinks kernels by as much, directly.
@@ -36,7 +37,10 @@ class Recipe:
     mirror: bool | None = None  # Whether the augmentation flips. None leaves that to the training images.
     framing: str | None = None  # "crop" for a published recipe. None shows the model the whole picture.
     train_scale: float = 1.0  # Train on smaller images than the model is tested and served at.
+    first_scale: float = 1.0  # Start on images this much smaller again, and let them grow.
     zero_init_residual: bool = False
+    head_start: bool = False  # Begin from a stem that whitens the data, and kernels that pass their input on.
+    least_steps: int = 0  # On a small set, the batch shrinks until the run has this many.
     balance_classes: bool = False  # Weight the loss so that each class counts the same.
     probe: bool = False  # First fit the head to the frozen network's features.
     freeze_bn: bool = False
@@ -46,13 +50,15 @@ class Recipe:
     def __post_init__(self) -> None:
         require_count("batch_size", self.batch_size)
         require_choice("schedule", self.schedule, SCHEDULES)
-        require_choice("optimizer", self.optimizer, ("sgd", "adam", "muon"))
+        require_choice("optimizer", self.optimizer, ("sgd", "adam", "muon", "unit-muon"))
         require_choice("framing", self.framing, (None, *MODES))
         require_choice("augment", self.augment, AUGMENTATIONS)
         if (self.epochs is None) == (self.steps is None):
             raise InputError(f"Give either epochs or steps; got epochs={self.epochs}, steps={self.steps}.")
         if self.steps is not None:
             require_count("steps", self.steps, least=0 if self.probe else 1)
+        if not 0 < self.first_scale <= 1:
+            raise InputError(f"first_scale must be above 0 and at most 1; got {self.first_scale}.")
         for name in ("learning_rate", "epochs"):
             if (value := getattr(self, name)) is not None and not 0 < value < math.inf:
                 raise InputError(f"{name} must be a positive number; got {value}.")
@@ -62,6 +68,11 @@ class Recipe:
         if steps is None or steps > MAX_STEPS:
             raise InputError(f"A run has at most {MAX_STEPS:,} steps; got {steps:,}. Shorten it.")
         return steps
+
+    def scale(self, step: int, total_steps: int) -> float:
+        """Of a step's images, against the last step's. They grow in a few jumps, since each size is compiled anew."""
+        jumps = min(max(math.ceil((step / total_steps - GROWTH[0]) / (GROWTH[1] - GROWTH[0]) * JUMPS), 0), JUMPS)
+        return self.first_scale + (1 - self.first_scale) * jumps / JUMPS
 
     def rate(self, step: int, total_steps: int, depth: int = 0) -> float:
         """The learning rate of a step, counted from zero."""
@@ -146,7 +157,25 @@ RECIPES = {
         ),
         _CIFAR_SGD,
         dataclasses.replace(_CIFAR_SGD, name="cifar-fast", optimizer="muon"),
-        dataclasses.replace(_SCRATCH, name="imagenet-modern", augment="modern", mirror=True, framing="crop"),
+        Recipe(
+            "cifar-sprint",
+            batch_size=500,
+            learning_rate=0.12,
+            epochs=10,
+            schedule="linear",
+            optimizer="unit-muon",
+            momentum=0.75,
+            nesterov=True,
+            weight_decay=0.0,
+            label_smoothing=0.2,
+            augment="shift",
+            head_start=True,
+            least_steps=400,
+            frozen_stages=1,
+        ),
+        dataclasses.replace(
+            _SCRATCH, name="imagenet-modern", augment="modern", mirror=True, framing="crop", first_scale=0.5
+        ),
         _SCRATCH,
         _FINETUNE,
         dataclasses.replace(
@@ -162,6 +191,7 @@ RECIPES = {
         dataclasses.replace(
             _FINETUNE, name="finetune-all", batch_size=16, epochs=12, train_scale=1.0, frozen_stages=0, keep_start=0.0
         ),
+        dataclasses.replace(_FINETUNE, name="finetune-many", learning_rate=0.015, epochs=4, train_scale=1.0),
         dataclasses.replace(_FINETUNE, name="probe", epochs=None, steps=0, augment="none"),
         dataclasses.replace(_CIFAR_SGD, name="demo", batch_size=64, learning_rate=0.1, epochs=10, augment="flip"),
     )

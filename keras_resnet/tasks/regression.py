@@ -101,6 +101,9 @@ class Regression(Task):
         known = {name: [row[name] for row in rows if row[name] is not None] for name in self.headline}
         return {name: ratio(sum(values), len(values)) for name, values in known.items()}
 
+    def shortfall(self, figures: Figures) -> float:
+        return 1 - (figures["r2"] or 0)
+
     def breakdown(self, condensed: np.ndarray, targets: np.ndarray) -> list[Figures]:
         errors, variances = np.float64(condensed) - targets, targets.var(axis=0, dtype=np.float64)
         return [

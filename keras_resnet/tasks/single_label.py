@@ -29,7 +29,8 @@ class SingleLabel(Task):
     running_figure = "top1"
     strength = "recall"
     survives_shifts = True
-    penalties = (0.03,)
+    frozen_side = 170  # 160x192 for most photos, which cross-validates as well as 192x256.
+    penalties = (0.01,)
     fine_tuning = ("finetune-few", "finetune")
 
     @classmethod

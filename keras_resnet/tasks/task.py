@@ -39,6 +39,7 @@ class Task(abc.ABC):
     survives_shifts: ClassVar[bool] = False  # Whether a target can do without a picture's outermost pixels.
     survives_zooming: ClassVar[bool] = True  # Whether it stays the same if the picture shrinks and moves.
     detail: ClassVar[float] = 1.0  # The side that it needs, against that of an ImageNet classifier.
+    frozen_side: ClassVar[int] = 224  # The side that it needs from the backbones that a search compares.
     needs_calibration: ClassVar[bool] = False
     penalties: ClassVar[tuple[float, ...]]  # For a probe to choose from.
     few_images: ClassVar[int] = 250  # With fewer, batch normalisation has too few steps to settle.
@@ -169,6 +170,10 @@ class Task(abc.ABC):
 
     @abc.abstractmethod
     def measure(self, condensed: np.ndarray, targets: np.ndarray) -> Figures: ...
+
+    def shortfall(self, figures: Figures) -> float:
+        """How far these are from perfect, where 1 is useless."""
+        return 1 - (figures[self.figure] or 0)
 
     def intervals(self, condensed: np.ndarray, targets: np.ndarray, families: np.ndarray) -> Figures:
         """For each figure, its 95% interval. Images of one family are not independent evidence."""

@@ -5,19 +5,25 @@ import math
 
 import numpy as np
 
-from keras_resnet.data.augmentation import WINDOWS
+from keras_resnet.architecture import SHALLOW
+from keras_resnet.console import log
+from keras_resnet.data.augmentation import PADDINGS, WINDOWS
 from keras_resnet.data.examples import DataSet
 from keras_resnet.data.reading import typical_side
 from keras_resnet.data.sources.arrays import SAMPLE
 from keras_resnet.errors import InputError
-from keras_resnet.framing import Framing, Shape, suitable_shape, whole_mode
+from keras_resnet.framing import STRIDE, Framing, Shape, suitable_shape, whole_mode
 from keras_resnet.runs.recipes import RECIPES, Recipe
+from keras_resnet.training import search
 from keras_resnet.training.request import Request
 from keras_resnet.training.start import NamedModel, OwnModel, Start
+from keras_resnet.weights.catalogue import IMAGENET, NO_WEIGHTS, PRETRAINED
 
 SMALL_SIDE = 64  # Up to here, pictures suit the CIFAR family.
 NATIVE_SIDE = 128  # Up to here, they are trained on at their own size.
 CIFAR_SIDE = 32
+LEAST_BATCH = 32
+SPRINT = "cifar-sprint"
 
 
 def choose_start(request: Request, data: DataSet, sizes: np.ndarray) -> Start:
@@ -28,24 +34,42 @@ def choose_start(request: Request, data: DataSet, sizes: np.ndarray) -> Start:
         return OwnModel.of(request, classes=len(data.task.names), input_shape=(*shape, data.channels))
     if request.pretrained is not None:
         raise InputError("pretrained describes your own Keras model. With a model's name, pass weights.")
-    if model is None and weights in (None, "imagenet") and "stem" not in request.model_options:
+    options, recipe = request.model_options, request.named_recipe
+    if weights is None and model is None and recipe is None and not options and typical_side(sizes) > SMALL_SIDE:
+        weights = PRETRAINED
+        log.info("No model, recipe or weights are named, so this is --weights=pretrained. For none, --weights=none.")
+    weights = None if weights == NO_WEIGHTS else weights
+    if weights in (IMAGENET, PRETRAINED) and model is None and not options:
+        if recipe is None and not request.wants_steps:
+            return dataclasses.replace(NamedModel.of(None, search.CANDIDATES[weights], search.FROZEN), is_open=True)
+        if weights == PRETRAINED:
+            has_steps = request.wants_steps or (recipe and recipe.steps != 0)
+            frozen = search.CANDIDATES[weights], search.FROZEN
+            return NamedModel.of(None, *((search.GENERAL, {}) if has_steps else frozen))
+    if weights == PRETRAINED:
+        weights = search.CAPTIONED if model == "resnet50_clip" else IMAGENET
+    if model is None and weights in (None, IMAGENET) and "stem" not in options:
         if weights is None and str(request.recipe).startswith("imagenet"):
             model = "resnet50"
+        elif weights is None and request.recipe == SPRINT:
+            model = SHALLOW
         elif weights is None and (typical_side(sizes) <= SMALL_SIDE or str(request.recipe).startswith("cifar")):
             model = "resnet20"
-        elif weights and request.recipe is None and _fine_tuning(request, data) == "probe":
-            model = "resnet50"  # It runs only once for each image.
         else:
             model = "resnet18"
-    return NamedModel.of(model, weights, request.model_options)
+    return NamedModel.of(model, weights, options)
 
 
 def choose_recipe(request: Request, data: DataSet, start: Start, sizes: np.ndarray) -> Recipe:
-    recipe = request.named_recipe or RECIPES[_recipe_name(request, data, start, sizes)]
+    return suited(request, request.named_recipe or RECIPES[_recipe_name(request, data, start, sizes)], data, start)
+
+
+def suited(request: Request, recipe: Recipe, data: DataSet, start: Start) -> Recipe:
+    """To the task, and to the flags."""
     if not isinstance(request.recipe, Recipe) and recipe.framing is None and recipe.augment != "none":
         if not data.task.survives_zooming:
             recipe = dataclasses.replace(recipe, augment="flip")
-        elif recipe.augment == "pad-crop" and not data.task.survives_shifts:
+        elif recipe.augment in PADDINGS and not data.task.survives_shifts:
             recipe = dataclasses.replace(recipe, augment="shrink")
     recipe = request.adjust(recipe)
     if recipe.probe and not start.pretrained:
@@ -55,22 +79,19 @@ def choose_recipe(request: Request, data: DataSet, start: Start, sizes: np.ndarr
 
 def _recipe_name(request: Request, data: DataSet, start: Start, sizes: np.ndarray) -> str:
     if start.pretrained:
-        name = _fine_tuning(request, data)
-        return "finetune-few" if name == "probe" and isinstance(start, OwnModel) else name
+        few, many = data.task.fine_tuning
+        name = many if len(data.train) >= data.task.few_images else few
+        if start.architecture and start.architecture.pooling == search.FROZEN["pooling"]:
+            name = "probe"
+        return "finetune-few" if name == "probe" and (isinstance(start, OwnModel) or request.wants_steps) else name
     if data.location == SAMPLE:
         return "demo"
+    if start.architecture and start.architecture.stem == "patches" and isinstance(start, NamedModel):
+        return SPRINT
     if _has_cifar_stem(start):
         return "cifar-fast"
     # Muon's cost grows with the cube of a network's width, so it is chosen only for the narrow family.
     return "cifar-sgd" if typical_side(sizes) <= SMALL_SIDE else "scratch"
-
-
-def _fine_tuning(request: Request, data: DataSet) -> str:
-    few, many = data.task.fine_tuning
-    name = many if len(data.train) >= data.task.few_images else few
-    # A probe has no steps to count, no loss of the user's, and nothing for callbacks to watch.
-    wants_steps = request.recipe_options or request.loss or request.callbacks or request.augment_layer
-    return "finetune-few" if name == "probe" and wants_steps else name
 
 
 def choose_framing(request: Request, data: DataSet, start: Start, recipe: Recipe, sizes: np.ndarray) -> Framing:
@@ -88,7 +109,11 @@ def choose_framing(request: Request, data: DataSet, start: Start, recipe: Recipe
     if shape is None and start.pretrained:
         side = round(math.sqrt(math.prod(known.shape)))
         side = round(side * data.task.detail) if side == Framing.size else side
+        if isinstance(start, NamedModel) and start.is_open:
+            side = NATIVE_SIDE if typical_side(sizes) <= SMALL_SIDE else data.task.frozen_side
         shape = (side, side) if mode == "crop" else suitable_shape(sizes, side)
+        if isinstance(start, NamedModel) and start.is_open and shape == (side, side):
+            shape = (side - side % STRIDE,) * 2
     shape = shape or _shape_from_scratch(sizes, mode, _has_cifar_stem(start))
     return known.at(shape).by(mode or whole_mode(sizes, shape))
 
@@ -115,18 +140,24 @@ def small_stem_side(typical: int) -> int:
 
 
 def _has_cifar_stem(start: Start) -> bool:
-    return start.architecture is not None and start.architecture.stem == "cifar"
+    return start.architecture is not None and start.architecture.is_for_small_pictures
 
 
 def fit_batch(request: Request, recipe: Recipe, examples: int) -> Recipe:
-    """Shrink a recipe's own batch for a data set that is smaller than it."""
-    if recipe.batch_size <= examples:
-        return recipe
+    """Shrink a recipe's own batch for a data set that is smaller than it, or that would give it too few steps."""
     if "batch_size" in request.recipe_options:
-        raise InputError(
-            f"batch_size={recipe.batch_size} is more than the {examples:,} training images. Lower it, or leave it out."
-        )
-    batch_size = 1 << (examples.bit_length() - 1)
+        if recipe.batch_size > examples:
+            raise InputError(
+                f"batch_size={recipe.batch_size} is more than the {examples:,} training images. "
+                "Lower it, or leave it out."
+            )
+        return recipe
+    most = examples
+    if recipe.epochs and recipe.least_steps:
+        most = min(most, max(LEAST_BATCH, int(recipe.epochs * examples / recipe.least_steps)))
+    if recipe.batch_size <= most:
+        return recipe
+    batch_size = 1 << (most.bit_length() - 1)
     rate = recipe.learning_rate * (batch_size / recipe.batch_size) ** 0.5
     return dataclasses.replace(
         recipe, batch_size=batch_size, learning_rate=request.recipe_options.get("learning_rate", rate)

@@ -14,6 +14,9 @@ MUON_RATE_SHARE = 0.2  # The length of a kernel's step along each direction, as 
 # Five rounds of this odd polynomial take singular values from 0.002 upwards to about 1 (Jordan et al. 2024).
 MUON_POLYNOMIAL = (3.4445, -4.7750, 2.0315)
 MUON_ROUNDS = 5
+# UnitMuon's other weights, as shares of its rate. The values are airbench's (Jordan 2024), at a batch of 500.
+BIAS_RATE_SHARE, HEAD_RATE_SHARE, SHRINK_SHARE = 220.0, 0.043, 0.0083
+BIAS_MOMENTUM, UNIT_ROUNDS = 0.85, 3
 
 
 def _decayed(gradient: tf.Tensor, weight: tf.Variable, recipe: Recipe) -> tf.Tensor:
@@ -88,6 +91,8 @@ class Muon:
     The other weights take the paper's update, and kernels shrink as fast as they do under it.
     """
 
+    rounds = MUON_ROUNDS
+
     def __init__(self, weights: list[tf.Variable], recipe: Recipe) -> None:
         self.weights, self.recipe = weights, recipe
         self.kernels_by_shape: dict[tuple[int, ...], list[int]] = collections.defaultdict(list)
@@ -107,30 +112,60 @@ class Muon:
         return self.momentum.state_names([weight_names[index] for index in self.others]) + sums
 
     def apply(self, gradients: list[tf.Tensor], rate: tf.Tensor) -> None:
-        self.momentum.apply([gradients[index] for index in self.others], rate)
+        self._apply_to_others([gradients[index] for index in self.others], rate)
         momentum = self.recipe.momentum
-        kept = 1 - rate * self.recipe.weight_decay / (1 - momentum)
         for indices, stored in zip(self.kernels_by_shape.values(), self.sums, strict=True):
             stack = tf.stack([gradients[index] for index in indices])
             total = momentum * stored + stack
             stored.assign(total)
             direction = momentum * total + stack if self.recipe.nesterov else total
-            matrices = orthogonalize(tf.reshape(direction, [len(indices), -1, stack.shape[-1]]))
-            steps = tf.unstack(tf.reshape(matrices, stack.shape) * (MUON_RATE_SHARE * rate))
-            for index, step in zip(indices, steps, strict=True):
-                self.weights[index].assign(kept * self.weights[index] - step)
+            matrices = orthogonalize(tf.reshape(direction, [len(indices), -1, stack.shape[-1]]), self.rounds)
+            for index, step in zip(indices, tf.unstack(tf.reshape(matrices, stack.shape)), strict=True):
+                self.weights[index].assign(self._moved(self.weights[index], step, rate))
+
+    def _apply_to_others(self, gradients: list[tf.Tensor], rate: tf.Tensor) -> None:
+        self.momentum.apply(gradients, rate)
+
+    def _moved(self, kernel: tf.Variable, step: tf.Tensor, rate: tf.Tensor) -> tf.Tensor:
+        kept = 1 - rate * self.recipe.weight_decay / (1 - self.recipe.momentum)
+        return kept * kernel - step * (MUON_RATE_SHARE * rate)
 
 
-def orthogonalize(matrices: tf.Tensor) -> tf.Tensor:
+class UnitMuon(Muon):
+    """For runs of a few epochs. Filters are held at unit length, so the rate is the angle by which they turn.
+
+    Batch normalisation's biases must travel far in that time, and get a rate thousands of times the head's.
+    """
+
+    rounds = UNIT_ROUNDS
+
+    def _apply_to_others(self, gradients: list[tf.Tensor], rate: tf.Tensor) -> None:
+        for weight, velocity, gradient in zip(self.momentum.weights, self.momentum.state, gradients, strict=True):
+            is_bias = weight.shape.rank == 1 and "beta" in weight.name
+            change = (BIAS_RATE_SHARE if is_bias else HEAD_RATE_SHARE) * gradient + SHRINK_SHARE * weight
+            total = BIAS_MOMENTUM * velocity + change
+            velocity.assign(total)
+            weight.assign_sub(rate * (BIAS_MOMENTUM * total + change))
+
+    def _moved(self, kernel: tf.Variable, step: tf.Tensor, rate: tf.Tensor) -> tf.Tensor:
+        return tf.math.l2_normalize(kernel) * kernel.shape[-1] ** 0.5 - rate * step
+
+
+def orthogonalize(matrices: tf.Tensor, rounds: int = MUON_ROUNDS) -> tf.Tensor:
     """Each matrix with its singular values moved to about 1, by Newton-Schulz iteration."""
     if matrices.shape[1] < matrices.shape[2]:
-        return tf.linalg.matrix_transpose(orthogonalize(tf.linalg.matrix_transpose(matrices)))
+        return tf.linalg.matrix_transpose(orthogonalize(tf.linalg.matrix_transpose(matrices), rounds))
     linear, cubic, quintic = MUON_POLYNOMIAL
     matrices = tf.math.l2_normalize(matrices, axis=[1, 2], epsilon=1e-24)
-    for _ in range(MUON_ROUNDS):
+    for _ in range(rounds):
         gram = tf.matmul(matrices, matrices, transpose_a=True)
         matrices = linear * matrices + matrices @ (cubic * gram + quintic * gram @ gram)
     return matrices
 
 
-OPTIMIZERS: dict[str, type[Momentum | RelativeAdam | Muon]] = {"sgd": Momentum, "adam": RelativeAdam, "muon": Muon}
+OPTIMIZERS: dict[str, type[Momentum | RelativeAdam | Muon]] = {
+    "sgd": Momentum,
+    "adam": RelativeAdam,
+    "muon": Muon,
+    "unit-muon": UnitMuon,
+}

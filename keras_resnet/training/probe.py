@@ -8,6 +8,7 @@ from keras_resnet.console import log
 from keras_resnet.data.examples import Examples
 from keras_resnet.inference.predictor import Predictor
 from keras_resnet.tasks import Task
+from keras_resnet.training.features import FeatureStore
 
 MOST_IMAGES = 100_000  # That many features take 800 MB at ResNet-50's width.
 HEAD_START_IMAGES = 2000
@@ -16,16 +17,14 @@ FOLDS = 5
 ITERATIONS = 300
 
 
-def fit_head(predictor: Predictor, train: Examples, weights: np.ndarray, is_final: bool) -> Task:
+def fit_head(predictor: Predictor, store: FeatureStore, train: Examples, weights: np.ndarray, is_final: bool) -> Task:
     """Gives the task as calibrated on answers for images that the fit had not seen."""
     task, head = predictor.task, predictor.anatomy.head
     if is_final and len(train) > MOST_IMAGES:
         log.info(f"The probe uses {MOST_IMAGES:,} of the {len(train):,} images, spread over the {task.plural}.")
     most = max(MOST_IMAGES if is_final else HEAD_START_IMAGES, 2 * len(task.names))
     train = train.sample(most, task.strata(train.targets))
-    features = np.empty((len(train), head.kernel.shape[0]), np.float32)
-    for row, (_, found) in predictor.readable(train.quickest, description="Computing features"):
-        features[row] = found
+    features = store.features(predictor, train)
     offset, scale = task.standard_units() or (np.float32(0), np.float32(1))
     dense = (np.asarray(task.dense(train.targets)) - offset) / scale
 

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from keras_resnet.architecture import ARCHITECTURE_FIELDS
+from keras_resnet.architecture import ARCHITECTURE_FIELDS, PLUS
 from keras_resnet.data.sources.arrays import ARRAYS
 from keras_resnet.data.sources.opening import location_of
 from keras_resnet.data.sources.tables import is_table
@@ -15,6 +15,7 @@ from keras_resnet.runs.config import RunConfig
 from keras_resnet.runs.recipes import RECIPES, Recipe
 from keras_resnet.tasks import Task
 from keras_resnet.training.digests import describe
+from keras_resnet.weights.catalogue import IMAGENET, NO_WEIGHTS, PRETRAINED
 
 MAX_SEED = 2**32 - 1
 OWN_MODEL = "own model"
@@ -59,6 +60,12 @@ class Request:
     def named_recipe(self) -> Recipe | None:
         return RECIPES[self.recipe] if isinstance(self.recipe, str) else self.recipe
 
+    @property
+    def wants_steps(self) -> bool:
+        """A probe has no steps to count, no loss of the user's, and nothing for callbacks to watch."""
+        settings = self.recipe_options.keys() - {"mirror"}
+        return bool(settings or self.loss or self.callbacks or self.augment_layer)
+
     def adjust(self, recipe: Recipe) -> Recipe:
         options = self.recipe_options
         if options.keys() & {"epochs", "steps"}:
@@ -83,10 +90,15 @@ class Request:
                     f"That run was given its {name} as a Python object, which it could not store. Pass {name}= again."
                 )
         is_named = stored["name"] != OWN_MODEL
-        if is_named and self.model is None and self.weights is None:
-            fill["model_options"] = {name: stored[name] for name in ARCHITECTURE_FIELDS} | self.model_options
-        elif is_named and self.model is None and self.weights == "imagenet":
-            fill["model"] = stored["name"]
+        # What a search chose is on record. A resume that names the same kind of weights does not search again.
+        is_chosen = is_resume and is_named and stored["weights"] and self.weights == PRETRAINED
+        is_chosen = is_chosen or (is_resume and self.weights == IMAGENET and config.reasons and self.model is None)
+        if is_chosen:
+            self = dataclasses.replace(self, weights=None)
+        if is_named and self.model is None and self.weights in (None, NO_WEIGHTS):
+            fill["model_options"] = {name: stored.get(name) for name in ARCHITECTURE_FIELDS} | self.model_options
+        elif is_named and self.model is None and self.weights == IMAGENET:
+            fill["model"] = stored["name"].partition(PLUS)[0]
         # A resume finds the data again wherever it has moved; a repeat may be given other data.
         is_same_data = is_resume or self.data is None or location_of(self.data) == config.data.location
         stored_values = {
@@ -109,7 +121,7 @@ class Request:
             and str(stored_values["weights"]).startswith("hf://timm/resnet")
             and self.model != stored["name"]
         ):
-            stored_values["weights"] = "imagenet"
+            stored_values["weights"] = IMAGENET
         fill |= {name: value for name, value in stored_values.items() if getattr(self, name) is None}
         return dataclasses.replace(self, **fill, skip_broken=self.skip_broken or config.data.skip_broken)
 

@@ -5,27 +5,27 @@ import shutil
 from typing import Any
 
 from keras_resnet.console import log, printable
-from keras_resnet.data.examples import DataSet, Examples
+from keras_resnet.data.examples import Examples
 from keras_resnet.data.sources.arrays import SAMPLE
 from keras_resnet.data.splits import shares_a_group
 from keras_resnet.errors import some
 from keras_resnet.exporting.export import versions_in, write_version
 from keras_resnet.inference.evaluation import measure
 from keras_resnet.models.anatomy import Anatomy
+from keras_resnet.models.costs import costs_by_stage
 from keras_resnet.models.overrides import computing_in, overriding
 from keras_resnet.reports.report import render_report
-from keras_resnet.runs.config import RunConfig
 from keras_resnet.runs.folder import RunFolder
 from keras_resnet.storage import replacing, write_json, write_text
 from keras_resnet.training.digests import digest
 from keras_resnet.training.request import OWN_MODEL
-from keras_resnet.training.strategies import Execution
 from keras_resnet.training.trainer import Trainer
 
 MOST_NAMES = 20
 
 
-def announce(config: RunConfig, data: DataSet, run: RunFolder, execution: Execution) -> None:
+def announce(trainer: Trainer) -> None:
+    config, data, run, execution = trainer.config, trainer.data, trainer.run, trainer.execution
     recipe, task, model = config.recipe, config.task, config.model
     if data.location == SAMPLE:
         log.info("No --data given: this is the bundled Fashion-MNIST sample. Use --data=FOLDER or --data=tfds:NAME.")
@@ -42,12 +42,19 @@ def announce(config: RunConfig, data: DataSet, run: RunFolder, execution: Execut
         f"Data:    {len(data.train):,} training and {held_out}",
         f"Task:    {task.kind}, {len(names):,} {noun}: {some(names, MOST_NAMES)}",
         f"Model:   {model['name']}, from {start}; sees {config.framing}",
+        *(f"         {reason}" for reason in config.reasons or ()),
         f"Recipe:  {recipe.name}: {schedule}, augment {recipe.augment}{mirroring}",
         "Compute: " + ", ".join(f"{name} {value}" for name, value in execution.settings().items()),
         *(f"         {reason}" for reason in execution.reasons),
         f"Folder:  {run.path}",
     ]
-    if model["name"] == OWN_MODEL and model.get("pretrained") is False:
+    if model["name"] != OWN_MODEL:
+        rows = costs_by_stage(trainer.model)
+        weights, work = (sum(row[key] for row in rows) for key in ("parameters", "multiply_adds"))
+        lines.insert(
+            3, f"         To serve: {weights / 1e6:.3g} M parameters, {work / 1e9:.2g} G multiply-adds an image."
+        )
+    elif model.get("pretrained") is False:
         lines.append("Nothing records that this model is pretrained. If it is, pass pretrained=True to fine-tune it.")
     log.info("\n".join(lines))
 

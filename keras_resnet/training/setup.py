@@ -21,11 +21,12 @@ from keras_resnet.framing import Framing
 from keras_resnet.models.losses import as_loss, task_of_loss
 from keras_resnet.runs.config import DataRecord, RunConfig
 from keras_resnet.runs.folder import RunFolder
-from keras_resnet.runs.recipes import OVERRIDABLE, Recipe
+from keras_resnet.runs.recipes import OVERRIDABLE, RECIPES, Recipe
 from keras_resnet.storage import write_json
 from keras_resnet.training import defaults
 from keras_resnet.training.request import Request
-from keras_resnet.training.start import OwnModel, Start
+from keras_resnet.training.search import search
+from keras_resnet.training.start import NamedModel, OwnModel, Start
 from keras_resnet.training.strategies import Execution
 
 
@@ -62,11 +63,6 @@ def set_up_new(request: Request, run: RunFolder, execution: Execution) -> tuple[
     run.held_out.unlink(missing_ok=True)
     data = with_held_out(data, start.seen, seed)
     data = dataclasses.replace(data, task=data.task.fitted_to(data.train.targets))
-    recipe = defaults.fit_batch(request, recipe, len(data.train))
-    recipe.total_steps(len(data.train))
-    if recipe.mirror is None:
-        mirror = recipe.augment != "none" and mirroring_keeps_targets(data, framing)
-        recipe = dataclasses.replace(recipe, mirror=mirror)
     if data.held_out and not is_split:
         write_json(run.held_out, data.held_out.images.names.tolist())
     record = DataRecord(
@@ -83,7 +79,16 @@ def set_up_new(request: Request, run: RunFolder, execution: Execution) -> tuple[
     config = RunConfig(
         start.describe(), data.task, framing, recipe, record, seed, execution.settings(), **request.records()
     )
-    return config, data, start
+    if isinstance(start, NamedModel) and start.is_open:
+        start, name, reasons = search(config, data, start, run, execution.inference_precision)
+        recipe = defaults.suited(request, RECIPES[name], data, start)
+        config = dataclasses.replace(config, model=start.describe(), reasons=reasons)
+    recipe = defaults.fit_batch(request, recipe, len(data.train))
+    recipe.total_steps(len(data.train))
+    if recipe.mirror is None:
+        mirror = recipe.augment != "none" and mirroring_keeps_targets(data, framing)
+        recipe = dataclasses.replace(recipe, mirror=mirror)
+    return dataclasses.replace(config, recipe=recipe), data, start
 
 
 def set_up_again(request: Request, run: RunFolder, execution: Execution) -> tuple[RunConfig, DataSet, Start]:

@@ -26,10 +26,9 @@ from keras_resnet.runs.folder import RunFolder
 from keras_resnet.tasks import SingleLabel, Task, task_from_notes
 from keras_resnet.training.digests import describe, digest
 from keras_resnet.training.request import OWN_MODEL, Request
+from keras_resnet.weights.catalogue import NO_WEIGHTS
 from keras_resnet.weights.finding import find_weights
 from keras_resnet.weights.weights import Weights
-
-FAMILY_OPTIONS = ("stages", "block", "stem")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,6 +38,8 @@ class NamedModel:
     architecture: Architecture
     shortcut: Any
     weights: Weights | None
+    is_open: bool = False  # Whether the weights are candidates, among which a search is to choose.
+    built: Anatomy | None = None  # By that search.
 
     fixed_shape = None
 
@@ -46,7 +47,7 @@ class NamedModel:
     def of(cls, name: str | None, weights: Any, options: dict[str, Any]) -> "NamedModel":
         options = {**(named_family(name) if name else {}), **options}
         Architecture.of(**options)  # Refuse a mistyped option before a long download.
-        found = weights and find_weights(weights, **{key: options.get(key) for key in FAMILY_OPTIONS})
+        found = weights and find_weights(weights, **options).pooled_by(options.get("pooling"))
         return cls(resolve_architecture(found, **options), options.get("shortcut"), found)
 
     @property
@@ -82,20 +83,27 @@ class NamedModel:
 
     def describe(self) -> dict[str, Any]:
         weights = self.weights
-        arrays = (array for name in sorted(weights.arrays) for array in weights.arrays[name]) if weights else ()
         return {
-            "name": f"resnet{self.architecture.depth}",
+            "name": self.architecture.name,
             **dataclasses.asdict(self.architecture),
             "weights": weights
             and (str(Path(weights.source).absolute()) if Path(weights.source).exists() else weights.source),
-            "weights_digest": weights and digest(arrays),
+            "weights_digest": weights and self._digest,
         }
 
+    @functools.cached_property
+    def _digest(self) -> str:
+        arrays = self.weights.arrays if self.weights else {}
+        return digest(array for name in sorted(arrays) for array in arrays[name])
+
     def build(self, config: RunConfig, channels: int) -> Anatomy:
+        if self.built:
+            return self.built
         weights, architecture = self.weights, self.architecture
+        options = {name: value for name, value in vars(architecture).items() if name not in ("pooling", "partner")}
         with seeded(config.seed):
             model = ResNet(
-                **{**dataclasses.asdict(architecture), "shortcut": self.shortcut or architecture.shortcut},
+                **{**options, "shortcut": self.shortcut or architecture.shortcut},
                 weights=weights.without_head() if weights and not self.knows(config.task) else weights,
                 input_shape=(*config.framing.shape, channels),
                 classes=len(config.task.names),
@@ -116,7 +124,7 @@ class OwnModel:
     def of(cls, request: Request, **offered: Any) -> "OwnModel":
         """A function gets those of the `offered` arguments that it has parameters for."""
         model = request.model
-        if stated := [*request.model_options, *["weights"] * (request.weights is not None)]:
+        if stated := [*request.model_options, *["weights"] * (request.weights not in (None, NO_WEIGHTS))]:
             raise InputError(f"{some(stated)} only go with a model's name. Build them into your own model.")
         if callable(model) and not isinstance(model, keras.Layer):
             wanted = inspect.signature(model).parameters

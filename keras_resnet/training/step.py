@@ -11,6 +11,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from keras_resnet.architecture import PARTNER
 from keras_resnet.errors import InputError, some
 from keras_resnet.models.anatomy import Anatomy, run_model
 from keras_resnet.models.overrides import computing_in, overriding
@@ -56,10 +57,12 @@ class Learner:
         self.anatomy, self.objective, self.recipe, self.execution = anatomy, objective, recipe, execution
         self.model = model = anatomy.model
         self.norms = layers_of(model, keras.layers.BatchNormalization)
-        stages = tuple(f"conv{stage}_" for stage in range(1, recipe.frozen_stages + 1))
+        numbers = range(1, recipe.frozen_stages + 1)
+        stages = tuple(f"{prefix}conv{stage}_" for prefix in ("", PARTNER) for stage in numbers)
         self.frozen = [layer for layer in layers_of(model, keras.Layer) if layer.name.startswith(stages)]
         self.frozen += self.norms if recipe.freeze_bn else []
         fixed = {id(weight) for layer in self.frozen for weight in layer.weights}
+        fixed |= {id(norm.gamma) for norm in self.norms if recipe.optimizer == "unit-muon"}  # They stay at one.
         trained = [weight for weight in model.trainable_weights if id(weight) not in fixed]
         self.weights = [weight.value for weight in trained]
         with execution.strategy.scope():

@@ -46,6 +46,11 @@ class Execution:
     def is_chief(self) -> bool:
         return self.worker == 0
 
+    @property
+    def inference_precision(self) -> str:
+        """For frozen features. Without a loss to scale, float16 is not safe."""
+        return "bfloat16" if self.precision == "bfloat16" else "float32"
+
     def settings(self) -> dict[str, Any]:
         names = ("device", "replicas", "workers", "precision", "xla", "accumulate", "sync_bn")
         return {"strategy": self.strategy_name, **{name: getattr(self, name) for name in names}}

@@ -81,7 +81,8 @@ def train(
             is a small sample of Fashion-MNIST.
         model: A name such as "resnet50", a Keras model, or a function that builds one. A Keras
             model is trained in place; if the run fails, it is left as it was.
-        weights: Where to start from, as for the builders.
+        weights: Where to start from, as for the builders. Or "pretrained", which chooses for the data, and is
+            the default for pictures over 64 px if no model or recipe is named. Or "none".
         recipe: A name in `RECIPES`, or a `Recipe`. By default it follows from the data and weights.
         out: The run's folder. The same folder again resumes. By default, a new one under runs/.
         config: Another run's config.json, to repeat that run. Other arguments override it.
@@ -160,7 +161,7 @@ def train(
         run = execution.on_chief(lambda: held.enter_context(claim(out))) or RunFolder(local_path("out", out or ""))
         make_trainer = functools.partial(_make_trainer, request, run, execution, checkpoint_every, eval_every)
         if trainer := execution.chief_first(make_trainer):
-            announce(trainer.config, trainer.data, run, trainer.execution)
+            announce(trainer)
             with trainer.anatomy.restored_on_failure():
                 trainer.fit()
                 execution.on_chief(functools.partial(write_results, trainer))

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import itertools
 import math
 import shlex
 import signal
@@ -18,7 +19,7 @@ from keras_resnet.console import log
 from keras_resnet.data.augmentation import WINDOWS
 from keras_resnet.data.examples import DataSet, Examples
 from keras_resnet.data.pipeline import Feed
-from keras_resnet.data.reading import in_memory_if_small, pixel_statistics
+from keras_resnet.data.reading import in_memory_if_small, load_framed, pixel_statistics
 from keras_resnet.data.seen import Seen
 from keras_resnet.errors import InputError, RunStopped
 from keras_resnet.inference.evaluation import measure
@@ -34,6 +35,8 @@ from keras_resnet.tasks import Task, task_from_notes
 from keras_resnet.training import probe
 from keras_resnet.training.callbacks import History, ProgressBar, TensorBoardLog, UsersCallbacks, logs_of
 from keras_resnet.training.defaults import NATIVE_SIDE
+from keras_resnet.training.features import FeatureStore
+from keras_resnet.training.head_start import give_head_start
 from keras_resnet.training.objective import Objective
 from keras_resnet.training.passes import Passes
 from keras_resnet.training.request import OWN_MODEL
@@ -46,6 +49,7 @@ MOST_EVALUATIONS = 200
 MOST_EVALUATED_SHARE = 0.25  # Of the images trained on.
 STATISTICS_BATCHES = 20
 CALIBRATION_IMAGES = 5000
+WHITENING_IMAGES = 1000
 
 
 @dataclasses.dataclass
@@ -77,11 +81,9 @@ class Trainer:
         self.is_named = config.model["name"] != OWN_MODEL
         framing = config.framing
         # Only where the model can take a smaller size, and readjust afterwards.
-        if self.is_named and not recipe.freeze_bn and math.prod(framing.shape) > NATIVE_SIDE**2:
-            height, width = (round(side * recipe.train_scale) for side in framing.shape)
-            framing = framing.at((height, width))
+        self.can_shrink = self.is_named and not recipe.freeze_bn and math.prod(framing.shape) > NATIVE_SIDE**2
         self.feed = Feed(
-            framing,
+            framing.scaled(recipe.train_scale if self.can_shrink else 1),
             self.anatomy.channels,
             self.task,
             recipe.batch_size,
@@ -95,22 +97,13 @@ class Trainer:
 
     def fit(self) -> None:
         """Leave the model trained, with its task and framing on record."""
-        is_new = not checkpoints_in(self.run.checkpoints)
+        is_alone = not self.total_steps and self.execution.workers == 1  # No checkpoint then has anything to hand on.
+        is_new = is_alone or not checkpoints_in(self.run.checkpoints)
         self.execution.on_chief(self._fit_head if is_new else lambda: None)
         self.anatomy.record(self.task, self.config.framing, trained_on := self.seen.note())
-        with self.execution.distributing(self.model):
-            self.learner = Learner(self.anatomy, self.objective, self.config.recipe, self.execution)
-            self.passes = Passes(self.learner)
-            # Starting is resuming from step 0, which also gives every worker the same state.
-            self.execution.on_chief(self._save if is_new else lambda: None)
-            arrays, self.progress = read_checkpoint(self.run.checkpoints, list(self.learner.state))
-            self.learner.restore(arrays)
-            if self.progress.step:
-                self.resumed_from = self.progress.step
-                log.info(f"Resuming from step {self.resumed_from:,}.")
-            if self.total_steps:
-                self._train(arrays)
-                self._average()
+        if not is_alone:
+            with self.execution.distributing(self.model):
+                self._learn(is_new)
         self.anatomy.record(self._calibrate(), self.config.framing, trained_on)
 
     def predictor(self, precision: str = "float32") -> Predictor:
@@ -129,16 +122,36 @@ class Trainer:
         if self.is_named and not anatomy.pretrained:
             statistics = pixel_statistics(self._train_examples.quickest, self.config.framing, anatomy.channels)
             layers_of(self.model, ImageNormalization)[0].set_weights(statistics)
+            if recipe.head_start:
+                sample = self._train_examples.sample(WHITENING_IMAGES).quickest
+                give_head_start(anatomy, load_framed(sample, self.config.framing, anatomy.channels).pixels)
         recorded = anatomy.recorded_task
         is_stale = anatomy.has_new_head or (recorded is not None and recorded.names != self.task.names)
         if not self.total_steps or (recipe.probe and is_stale and anatomy.can_probe(self.task)):
-            predictor = self.predictor("bfloat16" if self.execution.precision == "bfloat16" else "float32")
+            predictor, store = (
+                self.predictor(self.execution.inference_precision),
+                FeatureStore.of(self.run, self.config),
+            )
             is_final = not self.total_steps or recipe.freeze_bn
-            task = probe.fit_head(predictor, self._train_examples, self.objective.weights, is_final)
+            task = probe.fit_head(predictor, store, self._train_examples, self.objective.weights, is_final)
             self.progress.calibrated_task = None if self.total_steps else task.notes()
         elif anatomy.has_new_head and anatomy.can_probe(self.task) and (units := self.task.standard_units()):
             offset, scale = units
             head.set_weights([head.kernel.numpy() * scale, offset])
+
+    def _learn(self, is_new: bool) -> None:
+        self.learner = Learner(self.anatomy, self.objective, self.config.recipe, self.execution)
+        self.passes = Passes(self.learner)
+        # Starting is resuming from step 0, which also gives every worker the same state.
+        self.execution.on_chief(self._save if is_new else lambda: None)
+        arrays, self.progress = read_checkpoint(self.run.checkpoints, list(self.learner.state))
+        self.learner.restore(arrays)
+        if self.progress.step:
+            self.resumed_from = self.progress.step
+            log.info(f"Resuming from step {self.resumed_from:,}.")
+        if self.total_steps:
+            self._train(arrays)
+            self._average()
 
     def _train(self, arrays: dict[str, np.ndarray]) -> None:
         progress, callbacks = self.progress, self.callbacks
@@ -150,7 +163,7 @@ class Trainer:
         bar = ProgressBar(self.total_steps, progress.step, self.feed.batch_size)
         try:
             with noting_signals() as signals, contextlib.closing(bar):
-                self._take_steps(iter(self.feed.training(self._train_examples, progress.step)), signals, bar)
+                self._take_steps(self._batches(progress.step), signals, bar)
         except FloatingPointError as error:
             raise RunStopped(
                 f"The loss or the weights stopped being finite at step {progress.step:,}. The last good "
@@ -185,6 +198,16 @@ class Trainer:
         return self.task
 
     # The loop
+
+    def _batches(self, step: int) -> Iterator[tuple[tf.Tensor, tf.Tensor]]:
+        def scale(step: int) -> float:
+            return self.config.recipe.scale(step, self.total_steps) if self.can_shrink else 1
+
+        for share, steps in itertools.groupby(range(step, self.total_steps), scale):
+            feed = dataclasses.replace(self.feed, framing=self.feed.framing.scaled(share))
+            count = sum(1 for _ in steps)
+            yield from itertools.islice(feed.training(self._train_examples, step), count)
+            step += count
 
     def _take_steps(self, batches: Iterator[tuple[tf.Tensor, tf.Tensor]], signals: list[int], bar: ProgressBar) -> None:
         progress, callbacks, first_step, saved_at = self.progress, self.callbacks, self.progress.step, time.monotonic()

@@ -23,7 +23,7 @@ def decoder(pixel_range: PixelRange) -> Callable[[tf.Tensor, tf.Tensor | int], t
     """A tf.function, so that its many branches are traced once, however many pipelines use it."""
     signature = [tf.TensorSpec([], tf.string), tf.TensorSpec([], tf.int32)]
     return tf.function(
-        as_written(lambda data, side: _decode(data, side, pixel_range)), input_signature=signature, autograph=False
+        lambda data, side: as_written(_decode)(data, side, pixel_range), input_signature=signature, autograph=False
     )
 
 
