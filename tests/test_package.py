@@ -12,7 +12,7 @@ from keras_resnet import hardware
 from tests.helpers import python
 
 # Each may import only those before it.
-ORDER = """errors console storage hardware startup framing architecture weights tasks models data runs inference
+ORDER = """errors console storage hardware ridge startup framing architecture weights tasks models data runs inference
 exporting reports training studies cli __main__""".split()
 CLEAN = {name: value for name, value in os.environ.items() if not name.startswith("TF_")}
 

@@ -11,7 +11,7 @@ SCHEDULES = ("drops", "linear", "cosine")
 DEEP = 110  # From this many layers, the paper starts at a tenth of the rate.
 OVERRIDABLE = ("augment", "mirror", "epochs", "steps", "batch_size", "learning_rate", "freeze_bn")  # By flags.
 MAX_STEPS = 50_000_000
-GROWTH, JUMPS = (0.5, 0.8), 4  # Between these shares of the run, images grow to their full size.
+GROWTH, JUMPS = (0.5, 0.8), 3  # Between these shares of the run, images grow to their full size.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -174,7 +174,7 @@ RECIPES = {
             frozen_stages=1,
         ),
         dataclasses.replace(
-            _SCRATCH, name="imagenet-modern", augment="modern", mirror=True, framing="crop", first_scale=0.5
+            _SCRATCH, name="imagenet-modern", augment="modern", mirror=True, framing="crop", first_scale=128 / 224
         ),
         _SCRATCH,
         _FINETUNE,

@@ -17,7 +17,7 @@ from keras_resnet.runs.recipes import RECIPES, Recipe
 from keras_resnet.training import search
 from keras_resnet.training.request import Request
 from keras_resnet.training.start import NamedModel, OwnModel, Start
-from keras_resnet.weights.catalogue import IMAGENET, NO_WEIGHTS, PRETRAINED
+from keras_resnet.weights.catalogue import CAPTIONED, GENERAL, IMAGENET, NO_WEIGHTS, PRETRAINED
 
 SMALL_SIDE = 64  # Up to here, pictures suit the CIFAR family.
 NATIVE_SIDE = 128  # Up to here, they are trained on at their own size.
@@ -45,9 +45,9 @@ def choose_start(request: Request, data: DataSet, sizes: np.ndarray) -> Start:
         if weights == PRETRAINED:
             has_steps = request.wants_steps or (recipe and recipe.steps != 0)
             frozen = search.CANDIDATES[weights], search.FROZEN
-            return NamedModel.of(None, *((search.GENERAL, {}) if has_steps else frozen))
+            return NamedModel.of(None, *((GENERAL, {}) if has_steps else frozen))
     if weights == PRETRAINED:
-        weights = search.CAPTIONED if model == "resnet50_clip" else IMAGENET
+        weights = CAPTIONED if model == "resnet50_clip" else IMAGENET
     if model is None and weights in (None, IMAGENET) and "stem" not in options:
         if weights is None and str(request.recipe).startswith("imagenet"):
             model = "resnet50"
@@ -72,6 +72,8 @@ def suited(request: Request, recipe: Recipe, data: DataSet, start: Start) -> Rec
         elif recipe.augment in PADDINGS and not data.task.survives_shifts:
             recipe = dataclasses.replace(recipe, augment="shrink")
     recipe = request.adjust(recipe)
+    if recipe.head_start and not _has_patch_stem(start):
+        raise InputError(f"The recipe {recipe.name} is made for --model={SHALLOW}. Name that, or another recipe.")
     if recipe.probe and not start.pretrained:
         raise InputError(f"The recipe {recipe.name} starts from trained weights. Pass weights, such as 'imagenet'.")
     return recipe
@@ -86,7 +88,7 @@ def _recipe_name(request: Request, data: DataSet, start: Start, sizes: np.ndarra
         return "finetune-few" if name == "probe" and (isinstance(start, OwnModel) or request.wants_steps) else name
     if data.location == SAMPLE:
         return "demo"
-    if start.architecture and start.architecture.stem == "patches" and isinstance(start, NamedModel):
+    if _has_patch_stem(start) and isinstance(start, NamedModel) and data.task.survives_shifts:
         return SPRINT
     if _has_cifar_stem(start):
         return "cifar-fast"
@@ -141,6 +143,10 @@ def small_stem_side(typical: int) -> int:
 
 def _has_cifar_stem(start: Start) -> bool:
     return start.architecture is not None and start.architecture.is_for_small_pictures
+
+
+def _has_patch_stem(start: Start) -> bool:
+    return start.architecture is not None and start.architecture.stem == "patches"
 
 
 def fit_batch(request: Request, recipe: Recipe, examples: int) -> Recipe:

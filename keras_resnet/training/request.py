@@ -15,7 +15,7 @@ from keras_resnet.runs.config import RunConfig
 from keras_resnet.runs.recipes import RECIPES, Recipe
 from keras_resnet.tasks import Task
 from keras_resnet.training.digests import describe
-from keras_resnet.weights.catalogue import IMAGENET, NO_WEIGHTS, PRETRAINED
+from keras_resnet.weights.catalogue import CAPTIONED, HUB_PREFIX, IMAGENET, NO_WEIGHTS, PRETRAINED
 
 MAX_SEED = 2**32 - 1
 OWN_MODEL = "own model"
@@ -91,9 +91,10 @@ class Request:
                 )
         is_named = stored["name"] != OWN_MODEL
         # What a search chose is on record. A resume that names the same kind of weights does not search again.
-        is_chosen = is_resume and is_named and stored["weights"] and self.weights == PRETRAINED
-        is_chosen = is_chosen or (is_resume and self.weights == IMAGENET and config.reasons and self.model is None)
-        if is_chosen:
+        source = str(stored.get("weights"))
+        is_among = self.weights == PRETRAINED and source.startswith(HUB_PREFIX)
+        is_among |= self.weights == IMAGENET and bool(config.reasons) and CAPTIONED not in source
+        if is_resume and is_among:
             self = dataclasses.replace(self, weights=None)
         if is_named and self.model is None and self.weights in (None, NO_WEIGHTS):
             fill["model_options"] = {name: stored.get(name) for name in ARCHITECTURE_FIELDS} | self.model_options

@@ -16,10 +16,8 @@ from keras_resnet.runs.folder import RunFolder
 from keras_resnet.tasks import Task
 from keras_resnet.training.features import FeatureStore
 from keras_resnet.training.start import NamedModel
-from keras_resnet.weights.catalogue import IMAGENET, PRETRAINED
+from keras_resnet.weights.catalogue import CAPTIONED, GENERAL, IMAGENET, LIGHT, PRETRAINED
 
-GENERAL, CAPTIONED = "hf://timm/resnet50d.ra2_in1k", "hf://timm/resnet50_clip.openai"
-LIGHT = "hf://timm/resnet18.a1_in1k"
 CANDIDATES = {IMAGENET: GENERAL, PRETRAINED: GENERAL + PLUS + CAPTIONED}
 FROZEN = {"pooling": "root"}
 

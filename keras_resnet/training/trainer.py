@@ -122,9 +122,9 @@ class Trainer:
         if self.is_named and not anatomy.pretrained:
             statistics = pixel_statistics(self._train_examples.quickest, self.config.framing, anatomy.channels)
             layers_of(self.model, ImageNormalization)[0].set_weights(statistics)
-            if recipe.head_start:
-                sample = self._train_examples.sample(WHITENING_IMAGES).quickest
-                give_head_start(anatomy, load_framed(sample, self.config.framing, anatomy.channels).pixels)
+        if recipe.head_start and not anatomy.pretrained:
+            sample = self._train_examples.sample(WHITENING_IMAGES).quickest
+            give_head_start(anatomy, load_framed(sample, self.config.framing, anatomy.channels).pixels)
         recorded = anatomy.recorded_task
         is_stale = anatomy.has_new_head or (recorded is not None and recorded.names != self.task.names)
         if not self.total_steps or (recipe.probe and is_stale and anatomy.can_probe(self.task)):

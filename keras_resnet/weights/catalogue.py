@@ -10,6 +10,9 @@ from keras_resnet.weights.weights import Preprocessing
 
 HUB_PREFIX = "hf://"
 IMAGENET, PRETRAINED, NO_WEIGHTS = "imagenet", "pretrained", "none"  # What `weights` may be besides a place.
+# What "pretrained" chooses among.
+GENERAL, CAPTIONED = "hf://timm/resnet50d.ra2_in1k", "hf://timm/resnet50_clip.openai"
+LIGHT = "hf://timm/resnet18.a1_in1k"
 FAMILY_OPTIONS = ("stages", "block", "widths", "stem", "groups", "base_width")
 
 

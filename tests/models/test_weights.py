@@ -4,13 +4,12 @@ import h5py
 import keras
 import numpy as np
 import pytest
-import safetensors.numpy
 
 import keras_resnet
-from keras_resnet.architecture import IMAGENET_DEPTHS
 from keras_resnet.framing import Framing
 from keras_resnet.models.anatomy import Anatomy
 from tests.helpers import largest_difference, noise, outputs, randomize, tiny_model
+from tests.stand_in_hub import serve_hub
 
 
 @pytest.fixture(scope="module")
@@ -75,45 +74,16 @@ def test_plain_weights_do_not_load_into_option_a(tmp_path):
         wrapped("A").load_weights(tmp_path / "w.weights.h5")
 
 
-def timm_state(block, stages, width=4):
-    """Random tensors under timm's names, at a small width."""
-    rng, state = np.random.default_rng(0), {}
-
-    def add(conv, norm, outputs, inputs, size):
-        state[f"{conv}.weight"] = rng.normal(0, (inputs * size**2) ** -0.5, (outputs, inputs, size, size))
-        for part in ("weight", "bias", "running_mean", "running_var"):
-            state[f"{norm}.{part}"] = rng.uniform(0.2, 0.4, outputs)
-
-    add("conv1", "bn1", width, 3, 7)
-    channels = width
-    for stage, count in enumerate(stages):
-        inner = width << stage
-        layout = [(inner, 3), (inner, 3)] if block == "basic" else [(inner, 1), (inner, 3), (4 * inner, 1)]
-        for index in range(count):
-            name = f"layer{stage + 1}.{index}"
-            if channels != layout[-1][0]:
-                add(f"{name}.downsample.0", f"{name}.downsample.1", layout[-1][0], channels, 1)
-            for number, (filters, size) in enumerate(layout, start=1):
-                add(f"{name}.conv{number}", f"{name}.bn{number}", filters, channels, size)
-                channels = filters
-    state |= {"fc.weight": rng.normal(0, 0.1, (1000, channels)), "fc.bias": np.zeros(1000)}
-    return {key: np.float32(value) for key, value in state.items()}
-
-
 @pytest.fixture
 def hub(tmp_path, monkeypatch):
-    """A stand-in for the Hub, which serves timm/resnet18.a1_in1k from a folder."""
-    folder = tmp_path / "timm/resnet18.a1_in1k"
-    folder.mkdir(parents=True)
-    safetensors.numpy.save_file(timm_state(*IMAGENET_DEPTHS[18]), folder / "model.safetensors")
-    settings = {"crop_pct": 0.95, "interpolation": "bicubic", "mean": [0.5] * 3, "std": [0.25] * 3}
-    (folder / "config.json").write_text(json.dumps({"architecture": "resnet18", "pretrained_cfg": settings}))
-    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda repo, name: (tmp_path / repo / name).resolve(True))
-    return folder
+    serve_hub(tmp_path, monkeypatch)
+    return tmp_path / "timm/resnet18.a1_in1k"
 
 
 def test_preprocessing_and_names_come_along_and_survive_saving(hub, tmp_path):
-    keras_resnet.ResNet18().save(tmp_path / "model.keras")
+    settings = {"crop_pct": 0.95, "interpolation": "bicubic", "mean": [0.5] * 3, "std": [0.25] * 3}
+    (hub / "config.json").write_text(json.dumps({"architecture": "resnet18", "pretrained_cfg": settings}))
+    keras_resnet.ResNet18(weights=hub).save(tmp_path / "model.keras")
     model = keras.saving.load_model(tmp_path / "model.keras")
     assert Anatomy.of(model).framing() == Framing(224, 0.95, "bicubic")
     np.testing.assert_array_equal(model.get_layer("normalization").get_weights(), [[127.5] * 3, [63.75] * 3])
@@ -141,7 +111,7 @@ def test_unusable_weights_say_why(hub, tmp_path):
     with pytest.raises(ValueError, match="stages="):
         keras_resnet.ResNet34(weights=hub)
     (hub / "config.json").write_text('{"architecture": "resnetblur18"}')
-    with pytest.raises(ValueError, match="not a plain timm ResNet"):
+    with pytest.raises(ValueError, match="not a ResNet that can be built"):
         keras_resnet.ResNet18(weights=hub / "model.safetensors")
     for name in ("pickle.pth", "cut.keras", "cut.safetensors"):
         (tmp_path / name).write_bytes(b"\x80\x04junk")

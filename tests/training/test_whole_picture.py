@@ -90,7 +90,7 @@ def test_wide_pictures_are_seen_to_their_ends_everywhere(tmp_path):
     ],
 )
 def test_the_shape_suits_the_data(sizes, stated, expected):
-    data, request, sizes = open_data(tinted_arrays(6)), Request(**stated), np.array(sizes)
+    data, request, sizes = open_data(tinted_arrays(6)), Request(weights="none", **stated), np.array(sizes)
     start = defaults.choose_start(request, data, sizes)
     recipe = defaults.choose_recipe(request, data, start, sizes)
     assert defaults.choose_framing(request, data, start, recipe, sizes) == expected
