@@ -12,7 +12,7 @@ import keras_resnet
 from keras_resnet import InputError, evaluate, load, train
 from keras_resnet.cli.main import main
 from keras_resnet.data.sources.opening import open_data
-from keras_resnet.tasks import TASKS, MultiLabel, Regression
+from keras_resnet.tasks import TASKS, Labels, MultiLabel, Regression, read_targets
 from keras_resnet.tasks.multi_label import average_precision, best_threshold
 from tests.helpers import TINY, encode, largest_difference, noise, outputs, read_json, saved_weights, scene
 
@@ -158,3 +158,15 @@ def test_config_repeats_a_run_and_flags_override_it(tag_run, tmp_path):
     before, after = (read_json(run / "config.json") for run in (tag_run, tmp_path / "other"))
     assert after["recipe"] == before["recipe"] | {"steps": 2} and after["model"] == before["model"] | {"shortcut": "B"}
     assert after["class_weight"] == {"red": 2}
+
+
+@pytest.mark.parametrize("form", ["1,{:03}.5", "1.{:03},5", "1 {:03}", "${}.50", "{} kg", "{}%"])
+def test_numbers_as_a_spreadsheet_shows_them_do_not_become_classes(form):
+    cells = np.array([[form.format(number)] for number in range(12)], object)
+    with pytest.raises(InputError, match=r"Write them like 1250\.5"):
+        read_targets(Labels(cells, ("weight",), str))
+
+
+def test_an_html_entity_does_not_separate_tags():
+    cells = np.array([["black &amp; white"], ["colour"]], object)
+    assert read_targets(Labels(cells, ("label",), str))[0].names == ("black &amp; white", "colour")

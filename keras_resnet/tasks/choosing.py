@@ -1,6 +1,7 @@
 """Deciding which task a set of targets is. It is done here, and nowhere else."""
 
 import collections
+import re
 from typing import Any, NoReturn
 
 import numpy as np
@@ -15,6 +16,9 @@ from keras_resnet.tasks.task import Task
 
 TASKS: dict[str, type[Task]] = {task.kind: task for task in (SingleLabel, MultiLabel, Regression)}
 FEW_VALUES = 10  # So few different decimals, each used again and again, may be grades or codes.
+# As a spreadsheet shows numbers: with their thousands set apart, a currency or a unit.
+DRESSED_NUMBER = re.compile(r"[-+]?[$€£¥]? ?\d{1,3}(([,.' ]\d{3})*|\d*)([.,]\d+)? ?([%$€£¥]|[a-zµ°]{0,3}|°[CF])")
+HTML_ENTITY = re.compile(r"&#?\w+;")
 
 
 def task_named(kind: str) -> type[Task] | None:
@@ -87,8 +91,13 @@ def _of_words(labels: Labels) -> type[Task]:
     is_called_tags = labels.columns[0].lower() == "tags"
     if any(value.startswith("[") and value.endswith("]") and ("'" in value or '"' in value) for value in values):
         return MultiLabel
-    if is_called_tags or any(";" in value or "|" in value for value in values):
+    if is_called_tags or any(";" in HTML_ENTITY.sub("", value) or "|" in value for value in values):
         return MultiLabel
+    if len(values) > FEW_VALUES and all(map(DRESSED_NUMBER.fullmatch, values)):
+        raise InputError(
+            f"Labels such as {labels.quoted()} ({labels.place(0)}) look like numbers with separators or units. "
+            "Write them like 1250.5, or pass --task=single_label if they are classes."
+        )
     if _share_parts(values, ",") or spaces_separate(values):
         _ask(labels, SingleLabel, MultiLabel)
     return SingleLabel

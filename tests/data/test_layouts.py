@@ -89,6 +89,22 @@ def test_a_table_that_contradicts_the_folders_is_asked_about(tmp_path):
     assert open_data(tmp_path, label=("folder",)).task.names == ("indoor", "outdoor")
 
 
+@pytest.mark.parametrize(
+    ("name", "head", "line"),
+    [
+        ("LICENSE.txt", "All images here are licensed under CC-BY.\n\n", "{} CC-BY by someone {}"),
+        ("sources.txt", "Where the images are from\n", "{} taken from page {}; thanks"),
+        ("credits.csv", "file,photographer\n", "{},someone {}"),
+        ("captions.csv", "file,caption\n", "{},a picture on day {}"),
+    ],
+)
+def test_notes_on_the_images_are_not_their_labels(tmp_path, name, head, line):
+    files = sorted(write_classes(tmp_path, "ab", 8).glob("*/*"))
+    lines = (line.format(file.relative_to(tmp_path), number % 12) for number, file in enumerate(files))
+    (tmp_path / name).write_text(head + "\n".join(lines))
+    assert open_data(tmp_path).task.names == ("a", "b")
+
+
 def test_a_missing_training_image_is_not_taken_from_the_test_folder(tmp_path):
     LAYOUTS["kaggle_cifar_10_whose_splits_reuse_ids"][0](tmp_path)
     (tmp_path / "train/2.png").unlink()

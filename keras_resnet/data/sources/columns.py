@@ -115,6 +115,13 @@ def candidates(sheet: Sheet) -> list[str]:
     return [name for name, cells in sheet.columns.items() if could_be(name, cells)]
 
 
+def is_free_text(sheet: Sheet, name: str) -> bool:
+    """Such as captions, authors or addresses, which mostly differ from row to row."""
+    cells = sheet.columns[name]
+    is_varied = len(cells) >= FEWEST_TO_TELL and 2 * len(set(cells.tolist())) > len(cells)
+    return is_varied and _label_rank(name) == len(LABEL_NAMES) and not _are_numbers(cells)
+
+
 def evident_targets(sheet: Sheet, options: Options) -> list[str]:
     """Empty if nothing settles which they are."""
     ranks = {name: _label_rank(name) for name in sheet.columns}

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import re
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +19,7 @@ from keras_resnet.errors import InputError, some
 from keras_resnet.tasks.labels import Labels, in_natural_order
 
 MOST_TABLES = 60  # At one depth. More are notes on each class or image.
+NOT_LABELS = re.compile("submission|licen[cs]e|readme|credit|attribution|copyright|citation", re.IGNORECASE)
 OR_FOLDERS = " If the folders are the classes, pass --label=folder."
 
 
@@ -50,8 +52,8 @@ def _tables_in(tree: Folder, options: Options) -> tuple[list[Table], list[InputE
             break
         for path in paths:
             stem = Path(path).stem
-            if "submission" in stem.lower() or (not options.is_split(stem) and locator.matches(stem)):
-                continue  # Placeholders, or notes on one image.
+            if NOT_LABELS.search(stem) or (not options.is_split(stem) and locator.matches(stem)):
+                continue  # Placeholders, documents, or notes on one image.
             try:
                 table = read_table(path, locator, options, _split_of(tree, path, options))
             except InputError as fault:
@@ -86,6 +88,7 @@ def _tables_have_the_labels(layout: Layout, tables: list[Table], options: Option
             continue
         targets = columns.evident_targets(sheet.without(columns.group_column(sheet, options)), options)
         readings = [targets] if targets else [[name] for name in columns.candidates(sheet)]
+        readings = [names for names in readings if not columns.is_free_text(sheet, names[0])]
         if not readings or any(_agree(own, [sheet.columns[name] for name in names]) for names in readings):
             continue
         if layout.may_be_storage and (targets or len(set(own)) == len(layout.classes)):
