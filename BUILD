@@ -33,7 +33,7 @@ py_test(
     srcs = glob(["tests/**/*.py"]),
     data = ["pyproject.toml"] + glob([
         "docs/*.md",
-        "examples/*",
+        "examples/**",
         "tests/stored/**",
     ]),
     main = "tests/__main__.py",

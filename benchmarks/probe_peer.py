@@ -16,6 +16,7 @@ from torchvision.datasets import ImageFolder
 
 def main(folder):
     network = timm.create_model("resnet50.a1_in1k", pretrained=True, num_classes=0).eval()
+    network = network.to(memory_format=torch.channels_last)  # Its faster layout on a CPU.
     transform = timm.data.create_transform(**timm.data.resolve_model_data_config(network))
 
     @torch.inference_mode()

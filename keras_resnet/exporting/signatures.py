@@ -5,11 +5,12 @@ from typing import Any
 import tensorflow as tf
 
 from keras_resnet.data import views
+from keras_resnet.data.decoding import graph
+from keras_resnet.exporting import limits
 from keras_resnet.inference.predictor import Predictor
 
 DEFAULT = "serving_default"
 PIXELS = "pixels"
-PARALLEL_DECODES = 8
 
 
 def signatures(predictor: Predictor) -> dict[str, Any]:
@@ -17,16 +18,24 @@ def signatures(predictor: Predictor) -> dict[str, Any]:
     view, decoder = views.viewing("center", framing, channels)
 
     def pixels(images: tf.Tensor) -> dict[str, tf.Tensor]:
-        answers, features = predictor.forward(images)
+        with tf.control_dependencies([limits.require_batch(images, framing.shape)]):
+            answers, features = predictor.forward(tf.identity(images))
         return {predictor.task.output: answers, "features": features}
+
+    def decode(files: tf.Tensor, at_once: int) -> tf.Tensor:
+        framed = tf.TensorSpec(predictor.input_spec.shape[1:], tf.uint8)
+        return tf.map_fn(
+            lambda data: view(decoder.in_graph(data))[0], files, fn_output_signature=framed, parallel_iterations=at_once
+        )
 
     def from_files(image_bytes: tf.Tensor) -> dict[str, tf.Tensor]:
         with tf.device("CPU"):
-            images = tf.map_fn(
-                lambda data: view(decoder.in_graph(data))[0],
-                image_bytes,
-                fn_output_signature=tf.TensorSpec(predictor.input_spec.shape[1:], tf.uint8),
-                parallel_iterations=PARALLEL_DECODES,
+            with tf.control_dependencies([limits.require_batch(image_bytes, framing.shape)]):
+                costs = tf.map_fn(graph.cost, tf.identity(image_bytes), fn_output_signature=tf.float32)
+            with tf.control_dependencies(limits.require_affordable(costs)):
+                files = tf.identity(image_bytes)
+            images = tf.cond(
+                limits.fit_side_by_side(costs), lambda: decode(files, limits.PARALLEL_DECODES), lambda: decode(files, 1)
             )
         return predictor.task.serve(predictor.forward(images)[0])
 

@@ -40,7 +40,12 @@ def nodes_of(version):
     return [*graph.node, *(node for function in graph.library.function for node in function.node_def)]
 
 
-def test_a_v1_session_without_this_package_serves_it_and_its_warmup(model, version, tmp_path):
+@pytest.mark.parametrize("is_large", [False, True])
+def test_a_v1_session_without_this_package_serves_it_and_its_warmup(model, version, tmp_path, monkeypatch, is_large):
+    if is_large:
+        monkeypatch.setattr("keras_resnet.inference.predictor.MOST_EMBEDDED", 0)
+        version = keras_resnet.export(model, tmp_path / "large", class_names=NAMES)
+    assert any(node.op == "VarHandleOp" for node in nodes_of(version)) == is_large
     picture = noise(36, 36, 3)
     np.save(tmp_path / "picture.npy", picture)
     code = """

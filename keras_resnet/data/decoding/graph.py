@@ -11,6 +11,7 @@ from keras_resnet.framing import PixelRange
 
 MAX_PIXELS = 200_000_000  # A "200 megapixel" phone makes 199.8 million.
 JPEG_RATIOS = (1, 2, 4, 8)
+JPEG_COST = 0.25  # A progressive one keeps six bytes for each pixel, however far it is shrunk.
 JPEG_TRANSFORM = "INTEGER_ACCURATE"
 # A JPEG is shrunk while decoding only as far as leaves this much for the proper filter to do.
 RESAMPLING_MARGIN = 1.5
@@ -32,13 +33,7 @@ def _decode(data: tf.Tensor, least_side: tf.Tensor, pixel_range: PixelRange) -> 
 
     A large JPEG comes out smaller, though with a short side of at least `least_side`.
     """
-    start = tf.strings.substr(data, 0, 4)
-    kinds = tf.stack(
-        [tf.io.is_jpeg(data), tf.equal(start, b"\x89PNG"), tf.equal(start, b"GIF8"), tf.equal(start, b"RIFF")]
-    )
-    message = "The bytes are not a JPEG, PNG, GIF or WebP file. Convert the image to one of these."
-    with tf.control_dependencies([_require(tf.reduce_any(kinds), message)]):
-        kind = tf.argmax(tf.cast(kinds, tf.int32), output_type=tf.int32)
+    kind = _format_of(data)
     picture, orientation = tf.switch_case(
         kind,
         [lambda: _jpeg(data, least_side), lambda: _png(data, pixel_range), lambda: _gif(data), lambda: _webp(data)],
@@ -46,13 +41,34 @@ def _decode(data: tf.Tensor, least_side: tf.Tensor, pixel_range: PixelRange) -> 
     return tf.ensure_shape(_upright(picture, orientation), [None, None, 3])
 
 
-def _require(condition: tf.Tensor, message: str) -> tf.Operation:
+def _format_of(data: tf.Tensor) -> tf.Tensor:
+    start = tf.strings.substr(data, 0, 4)
+    kinds = tf.stack(
+        [tf.io.is_jpeg(data), tf.equal(start, b"\x89PNG"), tf.equal(start, b"GIF8"), tf.equal(start, b"RIFF")]
+    )
+    message = "The bytes are not a JPEG, PNG, GIF or WebP file. Convert the image to one of these."
+    with tf.control_dependencies([require(tf.reduce_any(kinds), message)]):
+        return tf.argmax(tf.cast(kinds, tf.int32), output_type=tf.int32)
+
+
+@as_written
+def cost(data: tf.Tensor) -> tf.Tensor:
+    """The pixels that its header states. A JPEG's count for less, since it is shrunk while it is decoded."""
+
+    def pixels(size: Callable[[tf.Tensor], tf.Tensor], share: float = 1) -> Callable[[], tf.Tensor]:
+        return lambda: share * tf.reduce_prod(tf.cast(size(data), tf.float32))
+
+    others = map(pixels, (headers.png_size, headers.gif_size, headers.webp_size))
+    return tf.switch_case(_format_of(data), [pixels(jpeg_size, JPEG_COST), *others])
+
+
+def require(condition: tf.Tensor, message: str) -> tf.Operation:
     return tf.raw_ops.Assert(condition=condition, data=[message])
 
 
 def _within_limit(data: tf.Tensor, size: tf.Tensor) -> tf.Tensor:
     """`data`, available only once its stated size has been checked."""
-    with tf.control_dependencies([_require(tf.reduce_prod(tf.cast(size, tf.float64)) <= MAX_PIXELS, TOO_LARGE)]):
+    with tf.control_dependencies([require(tf.reduce_prod(tf.cast(size, tf.float64)) <= MAX_PIXELS, TOO_LARGE)]):
         return tf.identity(data)
 
 
@@ -105,7 +121,7 @@ def _gif(data: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     size = headers.gif_size(data)
     frames, frame_size = headers.gif_first_frame(_within_limit(data, size))
     message = "The GIF's first frame does not fill the picture. Convert it to PNG."
-    with tf.control_dependencies([_require(tf.reduce_all(tf.equal(size, frame_size)), message)]):
+    with tf.control_dependencies([require(tf.reduce_all(tf.equal(size, frame_size)), message)]):
         on_white, on_black = map(tf.identity, frames)
     picture = _decode_still(on_white, 3)
 
