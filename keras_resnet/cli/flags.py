@@ -65,7 +65,7 @@ FLAGS: dict[str, tuple[Callable[..., Any], str]] = {
     "sync_bn": (SWITCH, "Take batch normalisation's statistics over all replicas."),
     "checkpoint_every": (WHOLE, "Steps between checkpoints. Without it, every two minutes."),
     "eval_every": (WHOLE, "Steps between evaluations. Without it, every epoch or every few."),
-    "views": (TEXT, "center, 10crop or multiscale."),
+    "views": (TEXT, "center, mirror, 10crop or multiscale."),
     "top": (WHOLE, "How many to show for each image. Without it, 5 classes or 20 tags."),
     "class_names": (LIST, "The names of the model's outputs, in order."),
     "examples": (WHOLE, "How many images to analyse."),

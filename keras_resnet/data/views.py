@@ -8,7 +8,7 @@ from keras_resnet.data.decoding.decoder import Decoder
 from keras_resnet.errors import require_choice
 from keras_resnet.framing import Framing
 
-VIEWS = ("center", "10crop", "multiscale")
+VIEWS = ("center", "mirror", "10crop", "multiscale")
 KERNELS = {"bilinear": "triangle", "bicubic": "keyscubic", "lanczos": "lanczos3"}
 PAPER_SIZE = 224
 PAPER_TEST_SIDES = (224, 256, 384, 480, 640)
@@ -91,12 +91,16 @@ def framed(picture: tf.Tensor, framing: Framing, channels: int) -> tf.Tensor:
 def viewing(views: str, framing: Framing, channels: int) -> tuple[Callable[[tf.Tensor], list[tf.Tensor]], Decoder]:
     """The function that gives one of `VIEWS`, and the decoder that gives it enough detail."""
     side = max(scale_shapes(framing)[-1]) if views == "multiscale" else framing.short_side
-    several = {"multiscale": scales, "10crop": ten_crops}.get(views)
+    several = {"mirror": mirrored, "multiscale": scales, "10crop": ten_crops}.get(views)
 
     def view(picture: tf.Tensor) -> list[tf.Tensor]:
         return several(picture, framing, channels) if several else [framed(picture, framing, channels)]
 
     return view, Decoder(side, framing.pixel_range)
+
+
+def mirrored(picture: tf.Tensor, framing: Framing, channels: int) -> list[tf.Tensor]:
+    return [_with_mirrors(framed(picture, framing, channels)[tf.newaxis])]
 
 
 def ten_crops(picture: tf.Tensor, framing: Framing, channels: int) -> list[tf.Tensor]:

@@ -85,7 +85,7 @@ def evaluate(
         data, label, group, splits: As for `train`; of a data set with splits, the held-out one counts. By default,
             the images that the run was measured on.
         include_trained: Count the images that the model was trained on too.
-        views: "center" (the model's own framing), "10crop" or "multiscale".
+        views: "center" (the model's own framing), "mirror", "10crop" or "multiscale".
         task, class_names, image_size, framing, precision: As for `load`.
         skip_broken: Name unreadable files and leave them out, instead of raising an error.
     """

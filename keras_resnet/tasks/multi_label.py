@@ -29,6 +29,7 @@ class MultiLabel(Task):
     running_figure = "f1"
     strength = "ap"
     detail = 9 / 7  # What is tagged is often small.
+    has_smooth_figure = True  # And squared error would be all about the commonest tag.
     penalties = (0.03, 0.3)
     few_images = 2000  # Each tag is on only a part of them.
     fine_tuning = ("probe", "finetune")

@@ -39,6 +39,7 @@ class Task(abc.ABC):
     survives_shifts: ClassVar[bool] = False  # Whether a target can do without a picture's outermost pixels.
     survives_zooming: ClassVar[bool] = True  # Whether it stays the same if the picture shrinks and moves.
     detail: ClassVar[float] = 1.0  # The side that it needs, against that of an ImageNet classifier.
+    has_smooth_figure: ClassVar[bool] = False  # Whether a few images can rank backbones by it, as by squared error.
     frozen_side: ClassVar[int] = 224  # The side that it needs from the backbones that a search compares.
     needs_calibration: ClassVar[bool] = False
     penalties: ClassVar[tuple[float, ...]]  # For a probe to choose from.

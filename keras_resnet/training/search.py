@@ -61,7 +61,12 @@ def search(config: RunConfig, data: DataSet, start: NamedModel, run: RunFolder, 
     trials = [
         _trial(source, part, task, features[rows, part], sample.targets[rows]) for source, part in columns.items()
     ]
-    best = min(trials, key=lambda trial: trial.unexplained / (PAIR_GAIN if PLUS in trial.source else 1))
+
+    def error(trial: Trial) -> float:
+        left = trial.shortfall if task.has_smooth_figure else trial.unexplained
+        return left / (PAIR_GAIN if PLUS in trial.source else 1)
+
+    best = min(trials, key=error)
     scores = ", ".join(
         f"{'both' if PLUS in trial.source else trial.source.rpartition('/')[2]} {console.figure(trial.figure)}"
         for trial in trials

@@ -33,7 +33,7 @@ def test_a_run_is_measured_on_what_it_held_out(run, photos):
         assert (found["top1"], found["examples"], found["split"]) == (result["top1"], 9, "val")
 
 
-@pytest.mark.parametrize("views", ["center", "10crop", "multiscale"])
+@pytest.mark.parametrize("views", ["center", "mirror", "10crop", "multiscale"])
 def test_classes_are_matched_by_name(run, tmp_path, views):
     (tmp_path / "blué").mkdir()
     for number, tint in enumerate([2, 2, 2, 0]):
