@@ -62,7 +62,7 @@ def write_version(predictor: Predictor, folder: Path) -> Path:
     draft = partial_path(folder / "version")
     try:
         holder = tf.Module()
-        holder.kernels = list(predictor.forward.get_concrete_function().variables)
+        holder.kernels = predictor.variables()
         tf.saved_model.save(holder, str(draft), functions)
         write_warmup(draft, sample_requests(predictor, 1))
         write_json(

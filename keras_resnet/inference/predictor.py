@@ -3,7 +3,6 @@
 `predict`, `evaluate` and every export are thin over it.
 """
 
-import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -49,12 +48,10 @@ class Predictor:
         self.input_spec = tf.TensorSpec([None, *framing.shape, self.channels], tf.uint8, "images")
         any_size = tf.TensorSpec([None, None, None, self.channels], tf.uint8)
         # Each gives (answers, features).
-        embedded, self._at_once = (
-            tf.function(functools.partial(self._forward_in_parts, embed=embed), [self.input_spec], autograph=False)
-            for embed in (True, False)
-        )
+        self._at_once = tf.function(lambda x: self._forward_in_parts(x, False), [self.input_spec], autograph=False)
+        embedded = tf.function(lambda x: self._forward_in_parts(x, True), [self.input_spec], autograph=False)
         self.forward = embedded if self.model.count_params() <= MOST_EMBEDDED else self._at_once
-        self._forward_any_size = tf.function(self._forward, input_signature=[any_size], autograph=False)
+        self._forward_any_size = tf.function(lambda x: self._forward(x, False), [any_size], autograph=False)
         self._graph: Any = None
         self._kernels: list[tf.Variable] = []
         self._viewers: dict[str, Viewer] = {}
@@ -108,6 +105,11 @@ class Predictor:
     def settle(self) -> None:
         """Take the model's weights now, for any number of calls."""
         self._traced(math.inf)
+
+    def variables(self) -> list[tf.Variable]:
+        """The folded kernels that `forward` reads."""
+        captured = {id(handle) for handle in self.forward.get_concrete_function().captured_inputs}
+        return [kernel for kernel in self._kernels if id(kernel.handle) in captured]
 
     def unfolded(self, images: tf.Tensor) -> tuple[np.ndarray, np.ndarray]:
         """The Keras model's own outputs and features, in float32."""
@@ -174,7 +176,7 @@ class Predictor:
             for column, shape in zip(columns, shapes, strict=True)
         )
 
-    def _forward(self, images: tf.Tensor, embed: bool = False) -> tuple[tf.Tensor, tf.Tensor]:
+    def _forward(self, images: tf.Tensor, embed: bool = True) -> tuple[tf.Tensor, tf.Tensor]:
         seen: dict[int, tf.Tensor] = {}
         kernels = None if embed else self._kernels
         with computing_in(self.model, self.precision), intercepting([self.anatomy.head], _noting_inputs(seen)):

@@ -187,8 +187,16 @@ def _numbered_builder(depth: int) -> Callable[..., ResNetModel]:
         classifier_activation: Any = SOFTMAX,
         name: str = f"resnet{depth}",
         *,
+        shortcut: Shortcut | None = None,
         block: str | None = None,
-        **options: Any,
+        variant: str | None = None,
+        freeze_bn: bool = False,
+        zero_init_residual: bool = False,
+        preactivation: bool | None = None,
+        output_stride: int | None = None,
+        groups: int | None = None,
+        base_width: int | None = None,
+        activation: str | None = None,
     ) -> ResNetModel:
         family = imagenet_family(depth)
         return ResNet(
@@ -202,7 +210,15 @@ def _numbered_builder(depth: int) -> Callable[..., ResNetModel]:
             classes=classes,
             classifier_activation=classifier_activation,
             name=name,
-            **options,
+            shortcut=shortcut,
+            variant=variant,
+            freeze_bn=freeze_bn,
+            zero_init_residual=zero_init_residual,
+            preactivation=preactivation,
+            output_stride=output_stride,
+            groups=groups,
+            base_width=base_width,
+            activation=activation,
         )
 
     build.__name__ = build.__qualname__ = f"ResNet{depth}"

@@ -40,7 +40,7 @@ def nodes_of(version):
     return [*graph.node, *(node for function in graph.library.function for node in function.node_def)]
 
 
-@pytest.mark.parametrize("is_large", [False, True])
+@pytest.mark.parametrize("is_large", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_a_v1_session_without_this_package_serves_it_and_its_warmup(model, version, tmp_path, monkeypatch, is_large):
     if is_large:
         monkeypatch.setattr("keras_resnet.inference.predictor.MOST_EMBEDDED", 0)

@@ -118,6 +118,7 @@ def test_mixed_precision_keeps_a_float32_head_and_global_state(policy):
     np.testing.assert_allclose(outputs(model, images), outputs(reference, images), atol=0.05)
 
 
+@pytest.mark.slow
 def test_jax_backend_computes_the_same_and_fits(tmp_path):
     model = randomize(tiny_model(shortcut="A"))
     model.save(tmp_path / "model.keras")

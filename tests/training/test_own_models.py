@@ -97,6 +97,7 @@ def test_a_loss_that_cannot_work_is_refused_before_the_run_exists(tmp_path, loss
     assert not (tmp_path / "run/config.json").exists()
 
 
+@pytest.mark.slow
 def test_pretrained_is_stated_or_recorded(run, tmp_path):
     def recipe(name, body, **options):
         train(DATA, keras.Sequential([body, layers.Dense(3)]), out=tmp_path / name, **BRIEF, **options)

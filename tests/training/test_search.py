@@ -33,7 +33,7 @@ def test_leaving_one_out_equals_refitting():
         np.testing.assert_allclose(guesses[row], x[row] @ kernel, atol=1e-9)
 
 
-@pytest.mark.parametrize("winner", [PAIR, CAPTIONED])
+@pytest.mark.parametrize("winner", [PAIR, pytest.param(CAPTIONED, marks=pytest.mark.slow)])
 def test_photos_get_a_search_whose_features_are_computed_once(asked, tmp_path, monkeypatch, messages, winner):
     trial, readable, seen = search._trial, Predictor.readable, []
     monkeypatch.setattr(

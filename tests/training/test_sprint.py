@@ -51,6 +51,7 @@ def test_each_picture_is_flipped_in_every_other_epoch():
     assert (epochs[0] != epochs[1]).all() and (epochs[0] == epochs[2]).all() and 0 < epochs[0].sum() < 8
 
 
+@pytest.mark.slow
 def test_it_learns_and_resumes_exactly_and_two_replicas_learn_the_same(tmp_path, monkeypatch):
     options = {"data": tinted_arrays(60, side=12), "recipe": "cifar-sprint", "steps": 6}
     options |= {

@@ -138,7 +138,7 @@ def test_data_may_move_but_not_change(run_arguments, unfinished, photos, tmp_pat
 )
 def test_the_recipe_follows_from_model_and_picture_size(model, side, recipe):
     data = open_data((np.zeros((4, side, side, 3), np.uint8), np.arange(4) % 2))
-    request, sizes = Request(data, model), np.array([[side, side]])
+    request, sizes = Request(data, model, "none"), np.array([[side, side]])
     assert defaults.choose_recipe(request, data, defaults.choose_start(request, data, sizes), sizes).name == recipe
 
 
