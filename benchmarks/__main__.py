@@ -18,7 +18,18 @@ from benchmarks.cases import CASES, MAIN
 from benchmarks.photos import write_photos
 
 ROOT = Path(__file__).parents[1]
-PEER_PACKAGES = ["torch", "torchvision", "onnx", "onnxscript", "onnxruntime", "openvino", "scikit-learn", "timm"]
+PEER_PACKAGES = [
+    "torch",
+    "torchvision",
+    "onnx",
+    "onnxscript",
+    "onnxruntime",
+    "openvino",
+    "nncf",
+    "scikit-learn",
+    "timm",
+]
+COMMAND = [sys.executable, "-m", "keras_resnet"]
 PAUSE = 0.4  # For the last contender's threads and queues to come to rest.
 
 
@@ -28,6 +39,8 @@ class Contender:
         folders = {"photos": str(options.photos), "scratch": str(self.scratch / "out")}
         (self.scratch / "out").mkdir()
         arguments = {name: folders.get(name, value) for name, value in arguments.items()}
+        if "export" in arguments:
+            arguments["export"] = str(exported(arguments["export"], options.photos, options.exports))
         order = {"function": function, "arguments": arguments, "seconds": options.seconds, "settle": case.settle}
         python = peers_python(options.peers) if function.startswith("peers.") else sys.executable
         with (self.scratch / "log").open("w") as log:
@@ -61,9 +74,19 @@ def peers_python(folder):
     python = folder / "bin/python"
     if not python.exists():
         subprocess.run([sys.executable, "-m", "venv", folder], check=True)
-    if subprocess.run([python, "-m", "pip", "show", "-q", PEER_PACKAGES[-1]], capture_output=True).returncode:
+    if subprocess.run([python, "-c", "import nncf, timm"], capture_output=True).returncode:
         subprocess.run([python, "-m", "pip", "install", *PEER_PACKAGES], check=True, stdout=sys.stderr)
+        subprocess.run([python, "-m", "pip", "uninstall", "-y", "openvino-telemetry"], check=True, stdout=sys.stderr)
     return python
+
+
+def exported(flags, photos, folder):
+    """Written once, by a process of its own, so that a contender's memory is only that of serving."""
+    path = folder / re.sub(r"\W+", "-", " ".join(flags))
+    if not path.exists():
+        data = [f"--data={photos}"] if "--precision=int8" in flags else []
+        subprocess.run([*COMMAND, "export", *flags, *data, f"--out={path}"], check=True, stdout=sys.stderr)
+    return path
 
 
 def measure(case, options):
@@ -93,7 +116,7 @@ def print_case(title, case, replies, peak):
         ratio = statistics.median(a / b for a, b in zip(own, baseline, strict=True))
         share = f"{median * case.gigaflops_per_image / peak:.0%}" if peak and case.gigaflops_per_image else ""
         memory = replies[name][-1]["peak_bytes"] / 1e9
-        print(f"| {name} | {median:.4g} | {min(own):.4g}-{max(own):.4g} | {ratio:.2f} | {share} | {memory:.1f} |")
+        print(f"| {name} | {median:.4g} | {min(own):.4g}-{max(own):.4g} | {ratio:.2f} | {share} | {memory:.2f} |")
     sys.stdout.flush()
 
 
@@ -112,13 +135,15 @@ def main():
     parser.add_argument("--only", default="", help="a pattern for the contenders to run")
     parser.add_argument("--photos", type=Path, help="a folder of CLASS/*.jpg; by default, generated ones")
     parser.add_argument("--peers", type=Path, default=ROOT / ".venv-peers", help="where the peers get installed")
+    parser.add_argument("--exports", type=Path, help="a folder in which to keep exports for the next time")
     options = parser.parse_args()
     if unknown := set(options.cases) - set(CASES):
         parser.error(f"no such case: {', '.join(unknown)}")
     options.peers = options.peers.absolute()
     print(describe_machine())
     with tempfile.TemporaryDirectory() as folder:
-        options.photos = options.photos.absolute() if options.photos else write_photos(Path(folder), 400, (500, 375))
+        options.photos = (options.photos or write_photos(Path(folder, "photos"), 400, (500, 375))).absolute()
+        options.exports = (options.exports or Path(folder, "exports")).absolute()
         peak = None
         for title in options.cases:
             replies = measure(CASES[title], options)

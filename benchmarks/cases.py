@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 PHOTOS, SCRATCH = {"photos": None}, {"scratch": None}
+DEFAULT_WEIGHTS = "resnet50.a1_in1k"
 GIGA_MULTIPLY_ADDS = {20: 0.0406, 110: 0.2529, 34: 3.664, 50: 3.858, 152: 11.282}  # At 32 or 224 pixels.
 
 
@@ -50,6 +51,34 @@ def serving(batch):
     return Case(contenders, gigaflops_per_image=2 * GIGA_MULTIPLY_ADDS[50])
 
 
+def export_of(name, *flags):
+    return {"export": [f"--weights=hf://timm/{name}", *flags]}
+
+
+def serving_int8(batch, name=DEFAULT_WEIGHTS, shape=(224, 224)):
+    flags, common = ["--precision=int8", "--image_size={}x{}".format(*shape)], {"batch": batch, "shape": shape}
+    onnx = {**common, **export_of(name, *flags, "--format=onnx")}
+    return Case(
+        {
+            "OpenVINO, int8 by NNCF": ("peers.open_vino_int8", {**common, "name": name, **PHOTOS}),
+            "keras_resnet SavedModel": ("sessions.pixels", {**common, **export_of(name, *flags)}),
+            "keras_resnet ONNX, in ONNX Runtime": ("peers.our_file_in_onnx_runtime", onnx),
+            "keras_resnet ONNX, in OpenVINO": ("peers.our_file_in_open_vino", onnx),
+        }
+    )
+
+
+def sessions(batch):
+    int8 = {"batch": batch, **export_of(DEFAULT_WEIGHTS, "--precision=int8", "--image_size=224x224")}
+    return Case(
+        {
+            "int8 pixels": ("sessions.pixels", int8),
+            "int8 serving_default": ("sessions.serving_default", {**int8, **PHOTOS}),
+            "float32 pixels": ("sessions.pixels", {"batch": batch, **export_of(DEFAULT_WEIGHTS)}),
+        }
+    )
+
+
 def second_calls(depth):
     forms = ("network", "path", "bytes", "array")
     return Case({form: ("ours.second_call", {"depth": depth, "form": form, **PHOTOS}) for form in forms})
@@ -64,6 +93,22 @@ MAIN = {
     "fit-50": fitting(50, 224, 16),
     "serve-1": serving(1),
     "serve-16": serving(16),
+    "int8-1": serving_int8(1),
+    "int8-16": serving_int8(16),
+    "sessions-16": sessions(16),
+    "one-photo": Case(
+        {
+            "A timm script": ("peers.one_photo", {"name": DEFAULT_WEIGHTS, **PHOTOS}),
+            "keras-resnet predict": ("commands.one_photo", {"name": DEFAULT_WEIGHTS, **PHOTOS}),
+        },
+        "per second",
+        fresh_process=True,
+    ),
+    "export": Case(
+        {"keras-resnet export": ("commands.export", {"name": DEFAULT_WEIGHTS, **SCRATCH})},
+        "per second",
+        fresh_process=True,
+    ),
     "files": Case(
         {
             "pixels": ("ours.pixels", {"batch": 16, **SCRATCH}),
@@ -98,5 +143,8 @@ UNTUNED = {
     "train-34-160px-batch64": training(34, 160, 64),
     "train-152-160px-batch8": training(152, 160, 8),
     "train-20-two-replicas": training(20, 32, 128, replicas=2),
+    "int8-4": serving_int8(4),
+    "int8-resnet18": serving_int8(4, "resnet18.a1_in1k"),
+    "int8-resnet50d-160x288": serving_int8(4, "resnet50d.ra2_in1k", (160, 288)),
 }
 CASES = MAIN | UNTUNED

@@ -36,8 +36,8 @@ def train(tick, depth, size, batch, photos, scratch, replicas=None):
     data, recipe = (stock.random_batch(size, 40 * batch), "cifar-paper") if size == 32 else (photos, "imagenet-paper")
     add_step = Progress.add_step
 
-    def paced(*arguments):
-        add_step(*arguments)
+    def paced(progress):
+        add_step(progress)
         tick(batch)
 
     with mock.patch.object(Progress, "add_step", paced):

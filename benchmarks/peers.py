@@ -1,6 +1,7 @@
 """torchvision, ONNX Runtime and OpenVINO. This file runs in the peers' own environment."""
 
 import os
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,17 @@ import torchvision
 from torch import nn
 from torchvision.transforms import v2
 
+from benchmarks.commands import first_photo, time_command
+
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+TIMM_SCRIPT = """
+import sys, timm, torch
+from PIL import Image
+model = timm.create_model(sys.argv[1], pretrained=True).eval()
+prepare = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
+with torch.inference_mode():
+    print(model(prepare(Image.open(sys.argv[2]).convert("RGB"))[None]).softmax(1).topk(5))
+"""
 
 
 class OptionA(nn.Module):
@@ -59,25 +70,64 @@ def _onnx_file(batch, scratch):
     return path, np.random.default_rng(0).standard_normal((batch, 3, 224, 224), np.float32)
 
 
-def onnx_runtime(tick, batch, scratch):
+def _in_onnx_runtime(tick, path, images):
     import onnxruntime
 
-    path, images = _onnx_file(batch, scratch)
     providers = [name for name in onnxruntime.get_available_providers() if name.startswith(("CUDA", "CPU"))]
     session = onnxruntime.InferenceSession(path, providers=providers)
     while True:
         session.run(None, {"images": images})
-        tick(batch)
+        tick(len(images))
+
+
+def _in_open_vino(tick, model, images):
+    import openvino
+
+    compiled = openvino.compile_model(model, "CPU", {"PERFORMANCE_HINT": "LATENCY"})  # bfloat16, where the CPU has it.
+    while True:
+        compiled(images)
+        tick(len(images))
+
+
+def onnx_runtime(tick, batch, scratch):
+    _in_onnx_runtime(tick, *_onnx_file(batch, scratch))
 
 
 def open_vino(tick, batch, scratch):
+    _in_open_vino(tick, *_onnx_file(batch, scratch))
+
+
+def open_vino_int8(tick, batch, shape, name, photos):
+    import nncf
+    import openvino
+    import timm
+
+    transform = v2.Compose([v2.Resize(shape), v2.PILToTensor(), v2.ToDtype(torch.float32, scale=True)])
+    pictures = torchvision.datasets.ImageFolder(photos, transform)
+    images = torch.stack([4 * pictures[row][0] - 2 for row in range(batch)])
+    model = openvino.convert_model(timm.create_model(name, pretrained=True).eval(), example_input=images)
+    model.reshape(list(images.shape))
+    _in_open_vino(tick, nncf.quantize(model, nncf.Dataset([images.numpy()])), images.numpy())
+
+
+def _pixels(batch, shape):
+    return np.random.default_rng(0).integers(0, 256, (batch, *shape, 3), np.uint8)
+
+
+def our_file_in_onnx_runtime(tick, batch, shape, export):
+    _in_onnx_runtime(tick, export, _pixels(batch, shape))
+
+
+def our_file_in_open_vino(tick, batch, shape, export):
     import openvino
 
-    path, images = _onnx_file(batch, scratch)
-    model = openvino.compile_model(path, "CPU", {"PERFORMANCE_HINT": "LATENCY"})  # bfloat16, where the CPU has it.
-    while True:
-        model(images)
-        tick(batch)
+    model = openvino.Core().read_model(Path(export).read_bytes())
+    model.reshape([batch, *shape, 3])
+    _in_open_vino(tick, model, _pixels(batch, shape))
+
+
+def one_photo(tick, name, photos):
+    time_command(tick, sys.executable, "-c", TIMM_SCRIPT, name, first_photo(photos))
 
 
 def input_pipeline(tick, batch, photos):

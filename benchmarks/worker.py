@@ -33,7 +33,8 @@ class Pacer:
                 self.report(self.images / (now - self.started))
 
     def report(self, rate):
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+        peak = max(resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+        peak *= 1 if sys.platform == "darwin" else 1024
         print(json.dumps({"rate": rate, "peak_bytes": peak}), file=self.replies, flush=True)
         if not sys.stdin.readline():
             os._exit(0)

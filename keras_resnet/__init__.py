@@ -18,6 +18,7 @@ with importing_tensorflow():
         ShallowResNet,
     )
     from keras_resnet.models.model import feature_pyramid
+    from keras_resnet.models.single_images import protect_keras_convolutions
     from keras_resnet.weights.imagenet import decode_predictions, preprocess_input
 
 from keras_resnet.errors import InputError, RunStopped
@@ -32,6 +33,8 @@ if TYPE_CHECKING:
     from keras_resnet.studies.diagnostics import analyze
     from keras_resnet.studies.reproduce import reproduce
     from keras_resnet.training.train import train
+
+protect_keras_convolutions()
 
 __version__ = "0.3.0"
 

@@ -34,10 +34,13 @@ class Framing:
     width: int | None = None  # For a model that is not square; `size` is then the height.
     mode: str = "crop"
     pixel_range: PixelRange | None = None  # The values that become 0 and 255, in pictures of more than 8 bits.
+    # A larger size at which the weights' publisher tests them, and the crop fraction that goes with it.
+    test_crop: tuple[float, ...] | None = dataclasses.field(default=None, compare=False)
 
     def __post_init__(self) -> None:
-        if self.pixel_range:  # JSON gives a list.
-            object.__setattr__(self, "pixel_range", tuple(map(float, self.pixel_range)))
+        for name in ("pixel_range", "test_crop"):
+            if pair := getattr(self, name):  # JSON gives a list.
+                object.__setattr__(self, name, tuple(map(float, pair)))
 
     @property
     def shape(self) -> Shape:
@@ -55,7 +58,10 @@ class Framing:
 
     def at(self, shape: Shape | None) -> "Framing":
         height, width = shape or self.shape
-        return dataclasses.replace(self, size=height, width=None if width == height else width)
+        resized = dataclasses.replace(self, size=height, width=None if width == height else width)
+        if self.test_crop and self.mode == "crop" and height == width == self.test_crop[0]:
+            return dataclasses.replace(resized, crop_fraction=self.test_crop[1])
+        return resized
 
     def scaled(self, share: float) -> "Framing":
         return self.at((round(self.shape[0] * share), round(self.shape[1] * share)))

@@ -1,7 +1,13 @@
 """What this machine computes fastest. TensorFlow is imported late, because some of this is asked before it starts."""
 
+import contextlib
 import functools
 import os
+import platform
+import re
+import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 from keras_resnet.console import log
@@ -33,9 +39,22 @@ def advise_on_onednn() -> None:
 
 def cpu_has_bfloat16() -> bool:
     """Whether oneDNN will use bfloat16 instructions. Emulating them is slower than float32."""
+    return _onednn_may_use("BF16", "FP16", "AMX") and _cpu_has("avx512_bf16") and onednn_is_on()
+
+
+def onednn_lacks_avx512() -> bool:
+    return _cpu_has("avx2") and not (_cpu_has("avx512f") and _onednn_may_use("AVX512")) and onednn_is_on()
+
+
+def stalls_on_single_images() -> bool:
+    import tensorflow as tf
+
+    return onednn_lacks_avx512() and not tf.config.get_visible_devices("GPU")
+
+
+def _onednn_may_use(*instructions: str) -> bool:
     capped_at = os.environ.get("ONEDNN_MAX_CPU_ISA", "DEFAULT").upper()
-    allowed = any(word in capped_at for word in ("DEFAULT", "ALL", "BF16", "FP16", "AMX", "AVX10"))
-    return allowed and _cpu_has("avx512_bf16") and onednn_is_on()
+    return any(word in capped_at for word in ("DEFAULT", "ALL", "AVX10", *instructions))
 
 
 def cpu_has_amx() -> bool:
@@ -49,6 +68,40 @@ def _cpu_has(flag: str) -> bool:
 @functools.cache
 def _words_in(path: Path) -> frozenset[str]:
     return frozenset(path.read_text().split() if path.exists() else ())
+
+
+def describe_devices(kind: str) -> str:
+    import tensorflow as tf
+
+    if kind == "GPU":
+        details = map(tf.config.experimental.get_device_details, tf.config.get_visible_devices("GPU"))
+        return ", ".join(f"GPU:{number} {each.get('device_name', '')}" for number, each in enumerate(details))
+    name = re.search(r"model name\s*: (.*)", CPU_INFO.read_text()) if CPU_INFO.exists() else None
+    return f"CPU, {name[1] if name else platform.machine()}, {os.cpu_count()} threads"
+
+
+def advise_on_idle_gpus() -> None:
+    """TensorFlow says that it lacks CUDA's libraries only in a log that the command hides."""
+    import tensorflow as tf
+
+    program = shutil.which("nvidia-smi")
+    if not program or tf.config.list_physical_devices("GPU") or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
+        return
+    with contextlib.suppress(OSError, subprocess.SubprocessError):
+        listing = subprocess.run([program, "-L"], capture_output=True, text=True, timeout=10).stdout
+        if found := re.search(r"(?m)^GPU \d+: (.*?)( \(UUID.*)?$", listing):
+            where = "On Windows, it can only under WSL2. There, in" if sys.platform == "win32" else "In"
+            log.warning(
+                f"TensorFlow cannot use this machine's GPU ({found[1]}), so this runs on the CPU. "
+                f'{where} the project\'s folder: pip install ".[cuda]"'
+            )
+
+
+def gpu_memory() -> int | None:
+    """The bytes that TensorFlow may take on the smallest GPU."""
+    from tensorflow.python.client.device_lib import list_local_devices
+
+    return min((device.memory_limit for device in list_local_devices() if device.device_type == "GPU"), default=None)
 
 
 def gpu_precision() -> str:

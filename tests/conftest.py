@@ -1,5 +1,6 @@
 import logging
 import os
+import random
 from pathlib import Path
 
 import pytest
@@ -17,6 +18,11 @@ def pytest_configure():
     # Logical devices can only be made before TensorFlow starts.
     cpu = tf.config.list_physical_devices("CPU")[0]
     tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
+
+
+@pytest.fixture(autouse=True)
+def same_weights_every_time():
+    random.seed(0)  # Keras's initializers take their seeds from it.
 
 
 @pytest.fixture(scope="session")

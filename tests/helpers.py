@@ -1,5 +1,6 @@
 """Small models, pictures and processes for the tests."""
 
+import collections
 import contextlib
 import io
 import json
@@ -117,6 +118,24 @@ def after_step(monkeypatch, step, action):
             action()
 
     monkeypatch.setattr(Progress, "add_step", spy)
+
+
+def ops_outside_xla(graph):
+    """By type, without those that only hand a value on. Each call into XLA counts as one, "compiled"."""
+    whole = graph.as_graph_def()
+    functions, counts = {each.signature.name: each for each in whole.library.function}, collections.Counter()
+
+    def count(nodes):
+        for node in nodes:
+            if "_XlaMustCompile" in node.attr and node.attr["_XlaMustCompile"].b:
+                counts["compiled"] += 1
+            elif "PartitionedCall" in node.op:
+                count(functions[node.attr["f"].func.name].node_def)
+            elif node.op not in ("Placeholder", "Identity", "IdentityN", "NoOp", "Const"):
+                counts[node.op] += 1
+
+    count(whole.node)
+    return dict(counts)
 
 
 def snapshot(folder):

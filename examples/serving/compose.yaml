@@ -4,7 +4,8 @@
 services:
   model: &server
     image: tensorflow/serving
-    environment: {MODEL_NAME: model}
+    # The weights never change, so oneDNN may keep them in its own layout.
+    environment: {MODEL_NAME: model, TF_ONEDNN_ASSUME_FROZEN_WEIGHTS: "1"}
     volumes: ["${MODEL:?name the folder that holds the versions}:/models/model:ro"]
     ports: ["127.0.0.1:8501:8501"]
     restart: unless-stopped

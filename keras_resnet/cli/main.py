@@ -28,7 +28,7 @@ COMMANDS = {
     "train": Command("Train, evaluate and export a model.", printing.print_training),
     "evaluate": Command("Measure a model on labelled images.", printing.print_evaluation, ("table", "json")),
     "predict": Command("Answer for files and folders.", printing.print_predictions, ("table", "csv", "jsonl"), FILES),
-    "export": Command("Write the next version of a SavedModel for TF Serving.", printing.print_export),
+    "export": Command("Write a model for TF Serving, ONNX Runtime or LiteRT.", printing.print_export),
     "analyze": Command("Look inside a trained network.", printing.print_analysis, ("table", "json")),
     "reproduce": Command("Repeat one of the paper's experiments.", printing.print_study, words=STUDY),
 }
@@ -72,7 +72,7 @@ def _run(words: list[str]) -> None:
         print(f"usage: keras-resnet {name} [flags]{command.words}\n\n{command.summary}\n\n{describe_flags(flags)}")
         return
     arguments, rest = parse_flags(flags, words)
-    output_format = arguments.pop("format", None)
+    output_format = arguments.pop("format") if command.formats else None
     if command.words == FILES:
         arguments["files"] = rest
     elif command.words == STUDY:

@@ -38,6 +38,8 @@ def print_training(result: dict[str, Any], _: None) -> None:
     task = TASKS[result.get("task", SingleLabel.kind)]
     print(f"{task.in_words(result)} on {result['examples']:,} {result['split']} images")
     _print_copies(task, result)
+    if task.gives_probabilities and "scores" in result:
+        print(f"The scores are {result['scores']}.")
     if result["images_per_second"]:
         print(f"{result['images_per_second']:,.1f} images/s, waiting for input {result['input_wait']:.1%} of the time")
     print(f"Report:     {run.report}\nSavedModel: {run.export / '1'}")
@@ -83,7 +85,7 @@ def print_predictions(predictions: Iterable[dict[str, Any]], output_format: str)
                 writer.writerow(["path", *(_cell(name) for name, _ in columns)])
             writer.writerow([f"./{path}" if path.startswith(FORMULA_STARTS) else path, *(cell for _, cell in columns)])
         else:
-            print(printable(_line(prediction)))
+            print(printable(_line(prediction) + ("  [unknown]" if prediction.get("unknown") else "")))
         sys.stdout.flush()
 
 
@@ -95,7 +97,7 @@ def _columns(prediction: dict[str, Any]) -> list[tuple[str, str]]:
     for rank, (name, score) in enumerate(_pairs(prediction, "labels", "scores"), start=1):
         suffix = f"_{rank}" if rank > 1 else ""
         columns += [(f"label{suffix}", _cell(name)), (f"score{suffix}", f"{score:.6f}")]
-    return columns
+    return columns + [(key, _cell(str(prediction[key]))) for key in ("unknown", "explanation") if key in prediction]
 
 
 def _line(prediction: dict[str, Any]) -> str:

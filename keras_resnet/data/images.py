@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from keras_resnet.data.streams import as_written
+from keras_resnet.storage import tensorflow_can_open
 
 WHOLE_FILE = -1
 
@@ -77,9 +78,10 @@ class Encoded(_Columns):
 
     def each(self, plan: tf.data.Dataset) -> tuple[tf.data.Dataset, Callable[[tf.Tensor], tf.Tensor]]:
         """From batches of (rows, ...) to single (handle, row, ...), and the function from a handle to its bytes."""
-        if (self.offsets == WHOLE_FILE).all():
+        if (self.offsets == WHOLE_FILE).all() and all(map(tensorflow_can_open, self.paths)):
             with tf.device("CPU"):
-                paths = tf.constant([os.fsencode(path) for path in self.paths], tf.string)
+                here = os.getcwd()  # A service's workers start elsewhere.
+                paths = tf.constant([os.fsencode(os.path.join(here, path)) for path in self.paths], tf.string)
             return _with_handles(plan, lambda rows: tf.gather(paths, rows)), tf.io.read_file
 
         def read(rows: tf.Tensor) -> tf.Tensor:  # TensorFlow has no quick op for a part of a file.

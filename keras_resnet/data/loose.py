@@ -34,6 +34,9 @@ class Loose:
     def __len__(self) -> int:
         return len(self.names)
 
+    def take(self, rows: np.ndarray) -> "Loose":
+        return Loose([self.names[row] for row in rows], [self.pictures[row] for row in rows])
+
 
 def gather(given: Any, channels: int, pixel_range: PixelRange | None) -> tuple[Loose | Images, bool]:
     """The pictures, and whether one was given by itself."""
@@ -100,12 +103,12 @@ def _from_pixels(picture: np.ndarray, channels: int) -> Picture:
 
 
 class Viewer:
-    """Gives `view` of loose pictures. It is traced once, so that a call costs only its arithmetic."""
+    """Gives `view` of loose pictures. For many, it is traced once, so that a call costs only its arithmetic."""
 
-    def __init__(self, view: Callable[[tf.Tensor], Sequence[tf.Tensor]], decoder: Decoder) -> None:
-        self.decoder = decoder
-        self._view = tf.function(view, autograph=False)
-        self._of_bytes = tf.function(lambda data: view(decoder.in_graph(data)), autograph=False)
+    def __init__(self, view: Callable[[tf.Tensor], Sequence[tf.Tensor]], decoder: Decoder, for_many: bool) -> None:
+        self.decoder, self.for_many = decoder, for_many
+        self._view = view
+        self._of_bytes = lambda data: view(decoder.in_graph(data))
         self._traced: dict[int | None, Callable[..., Any]] = {}  # By channels; None is for bytes.
 
     def __call__(self, pictures: list[Picture]) -> Iterator[Sequence[Any] | Unreadable]:
@@ -134,8 +137,9 @@ class Viewer:
             return Unreadable(error.strerror)
 
     def _run(self, channels: int | None, value: Any) -> Sequence[Any]:
-        if channels not in self._traced:
+        view = self._view if channels else self._of_bytes
+        if self.for_many and channels not in self._traced:
             spec = tf.TensorSpec([None, None, channels], tf.uint8) if channels else tf.TensorSpec([], tf.string)
-            self._traced[channels] = (self._view if channels else self._of_bytes).get_concrete_function(spec)
+            self._traced[channels] = tf.function(view, autograph=False).get_concrete_function(spec)
         with tf.device("CPU"):
-            return [part.numpy() for part in self._traced[channels](tf.constant(value))]
+            return [part.numpy() for part in self._traced.get(channels, view)(tf.constant(value))]

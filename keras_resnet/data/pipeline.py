@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from keras_resnet.data import augmentation, views
+from keras_resnet.data import augmentation, service, strong_augmentation, views
 from keras_resnet.data.decoding import graph as decoding
 from keras_resnet.data.decoding.decoder import Decoder
 from keras_resnet.data.examples import Examples
 from keras_resnet.data.images import Images, Pixels
-from keras_resnet.data.layer_augmentation import LayerAugmentation
+from keras_resnet.data.layer_augmentation import apply_layer
 from keras_resnet.data.reading import is_framed
 from keras_resnet.data.streams import PARALLEL_READS, as_written, ready
 from keras_resnet.framing import Framing
@@ -21,6 +21,8 @@ from keras_resnet.tasks import Task
 ORDER, DRAWS, LAYERS = range(3)  # Independent random streams.
 PARALLEL_BATCHES = 4  # Keras's augmentation layers hold many float copies of a batch.
 NEVER = 2**40
+
+Batch = tuple[tf.Tensor, ...]  # Pictures, targets and, if the device has augmenting to do, its draws.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,51 +39,62 @@ class Feed:
     seed: int = 0
     worker: int = 0
     workers: int = 1
+    service: str | None = None  # The address of a tf.data dispatcher.
 
     @property
     def local_batch_size(self) -> int:
         return self.batch_size // self.workers
 
     def training(self, examples: Examples, first_step: int = 0) -> tf.data.Dataset:
-        """Endless (pictures, targets). Each epoch is a new order, less the last incomplete batch."""
+        """Endless batches. Each epoch is a new order, less the last incomplete batch."""
+        if self.service:
+            return ready(service.served(self.service, lambda step: self._numbered(examples, step), first_step))
+        return self._numbered(examples, first_step).map(as_written(lambda _, batch: batch))
+
+    def _numbered(self, examples: Examples, first_step: int) -> tf.data.Dataset:
+        """(step, batch). Everything follows from a range of steps, so that a service can deal those out."""
         images = examples.quickest
         steps_per_epoch = len(images) // self.batch_size
         labels = _on_host(examples.targets)
 
         first_flips = _on_host(np.random.default_rng(self.seed).integers(0, 2, len(images)))
 
-        def epoch_rows(epoch: tf.Tensor) -> tf.data.Dataset:
+        def order_of(epoch: tf.Tensor) -> tf.Tensor:
             keys = tf.random.stateless_uniform([len(images)], self._seed(ORDER, epoch), dtype=tf.float64)
             order = tf.argsort(keys, stable=True)[: steps_per_epoch * self.batch_size]
-            rows = tf.reshape(order, [steps_per_epoch, self.workers, -1])[:, self.worker]
-            steps = epoch * steps_per_epoch + tf.range(steps_per_epoch, dtype=tf.int64)
-            done = tf.maximum(first_step - steps[0], 0)
-            return tf.data.Dataset.from_tensor_slices((steps[done:], rows[done:]))
+            return tf.reshape(order, [steps_per_epoch, self.workers, -1])[:, self.worker]
+
+        def with_rows(known: tuple[tf.Tensor, tf.Tensor], step: tf.Tensor) -> tuple[Any, Any]:
+            epoch = step // steps_per_epoch
+            order = tf.cond(tf.equal(epoch, known[0]), lambda: known[1], lambda: order_of(epoch))
+            return (epoch, order), (step, tf.gather(order, step % steps_per_epoch))
 
         def with_draws(step: tf.Tensor, rows: tf.Tensor) -> tuple[tf.Tensor, ...]:
             shape = [self.workers, self.local_batch_size, augmentation.DRAWS]
             draws = tf.random.stateless_uniform(shape, self._seed(DRAWS, step))[self.worker]
-            if (
-                self.augment == "shift"
-            ):  # Each picture is flipped in every other epoch, which wastes none of a short run.
+            if self.augment == "shift":  # A flip in every other epoch wastes none of a short run.
                 turn = tf.cast((tf.gather(first_flips, rows) + step // steps_per_epoch) % 2, tf.float32)
                 draws = tf.where(tf.one_hot(augmentation.FLIP, augmentation.DRAWS, True, False), turn[:, None], draws)
             if not self.mirror:
                 draws = tf.maximum(draws, tf.one_hot(augmentation.FLIP, augmentation.DRAWS))
-            return tf.ensure_shape(rows, shape[1:2]), draws
+            return tf.ensure_shape(rows, shape[1:2]), draws, tf.fill(shape[1:2], step)
 
-        layers = LayerAugmentation(self.augment, self.layer, self.task)
-
-        def finish(step: tf.Tensor, batch: tuple[tf.Tensor, ...]) -> tuple[tf.Tensor, tf.Tensor]:
-            pictures, rows, draws = batch
+        def finish(pictures: tf.Tensor, rows: tf.Tensor, draws: tf.Tensor, steps: tf.Tensor) -> tuple[tf.Tensor, Batch]:
+            step = steps[0]
             if self.augment not in augmentation.WINDOWS:
                 pictures = augmentation.shift_and_flip(self.augment, pictures, draws)
-            return layers(pictures, tf.gather(labels, rows), self._seed(LAYERS, step * self.workers + self.worker))
+            if self.layer is not None:
+                pictures = apply_layer(self.layer, pictures, self._seed(LAYERS, step * self.workers + self.worker))
+            if self.augment != "modern":
+                return step, (pictures, tf.gather(labels, rows))
+            shape = [self.workers, self.local_batch_size, strong_augmentation.DRAWS]
+            for_device = tf.random.stateless_uniform(shape, self._seed(DRAWS, NEVER + step))[self.worker]
+            return step, (pictures, tf.gather(labels, rows), for_device)
 
-        epochs = tf.data.Dataset.range(first_step // steps_per_epoch, NEVER)
-        plan = epochs.flat_map(as_written(epoch_rows)).map(as_written(with_draws))
-        batches = self._load(images, plan, self.augment).enumerate(first_step)
-        return ready(batches.map(as_written(finish), PARALLEL_BATCHES if layers.layers else None))
+        unknown = _on_host(np.int64(-1)), _on_host(np.zeros((steps_per_epoch, self.local_batch_size), np.int32))
+        plan = tf.data.Dataset.range(first_step, NEVER).scan(unknown, as_written(with_rows)).map(as_written(with_draws))
+        batches = self._load(images, plan, self.augment)
+        return ready(batches.map(as_written(finish), None if self.layer is None else PARALLEL_BATCHES))
 
     def evaluation(self, images: Images) -> tf.data.Dataset:
         """Each picture once, in order. The last is repeated to make all workers' batches equal."""
@@ -94,24 +107,21 @@ class Feed:
         return tf.stack([tf.constant(3 * self.seed + stream, tf.int64), counter])
 
     def _load(self, images: Images, plan: tf.data.Dataset, augment: str) -> tf.data.Dataset:
-        """Put pictures in front of each (rows, draws): random windows, or else framed pictures."""
+        """Put pictures in front of each (rows, draws, ...): random windows, or else framed pictures."""
         window = augmentation.WINDOWS.get(augment)
         if not window and isinstance(images, Pixels) and is_framed(images, self.framing, self.channels):
             gather = images.reader()
-            return plan.map(as_written(lambda rows, draws: (gather(rows), rows, draws)))
+            return plan.map(as_written(lambda rows, *rest: (gather(rows), rows, *rest)))
         singles, read = images.each(plan)
 
         def decode(item: tf.Tensor, least_side: int) -> tf.Tensor:
             return item if isinstance(images, Pixels) else Decoder(least_side, self.framing.pixel_range).in_graph(item)
 
-        def load(handle: tf.Tensor, row: tf.Tensor, draws: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        def load(handle: tf.Tensor, row: tf.Tensor, draws: tf.Tensor, *rest: tf.Tensor) -> tuple[tf.Tensor, ...]:
             item = read(handle)
             if not window:
-                return (
-                    views.framed(decode(item, self.framing.short_side), self.framing, self.channels),
-                    row,
-                    draws,
-                )
+                whole = decode(item, self.framing.short_side)
+                return views.framed(whole, self.framing, self.channels), row, draws, *rest
 
             def cut() -> tf.Tensor:
                 picture = decode(item, copy_side(self.framing))
@@ -126,10 +136,15 @@ class Feed:
 
             crop = cut() if isinstance(images, Pixels) else tf.cond(tf.io.is_jpeg(item), decode_only_the_window, cut)
             picture = augmentation.finish_window(augment, crop, self.framing, draws)
-            return views.with_channels(picture, self.channels), row, draws
+            return views.with_channels(picture, self.channels), row, draws, *rest
 
         pictures = singles.map(as_written(load), PARALLEL_READS)
         return pictures.batch(self.local_batch_size, drop_remainder=True)
+
+
+def finish_on_device(task: Task, pictures: tf.Tensor, targets: tf.Tensor, draws: tf.Tensor | None = None) -> Batch:
+    """The pictures and targets that the model gets from a batch, or from a part of one."""
+    return (pictures, targets) if draws is None else strong_augmentation.augment(pictures, task.dense(targets), draws)
 
 
 def copy_side(framing: Framing) -> int:
@@ -137,6 +152,6 @@ def copy_side(framing: Framing) -> int:
     return max(framing.shape) * augmentation.PAPER_SHORT_SIDES[1] // views.PAPER_SIZE
 
 
-def _on_host(values: np.ndarray) -> tf.Tensor:
+def _on_host(values: Any) -> tf.Tensor:
     with tf.device("CPU"):
         return tf.constant(values)

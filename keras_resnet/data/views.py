@@ -54,7 +54,7 @@ def _all_of(picture: tf.Tensor, shape: Sequence[int], framing: Framing) -> tf.Te
     scaled = resample(picture, size, tf.zeros(2), size, framing.interpolation)
     before = (frame - size) // 2
     margins = tf.pad(tf.stack([before, frame - size - before], axis=1), [[0, 1], [0, 0]])
-    return tf.pad(scaled, margins) if framing.mode == "fit" else scaled
+    return tf.ensure_shape(tf.pad(scaled, margins), [*shape, picture.shape[-1]]) if framing.mode == "fit" else scaled
 
 
 def _enlarged(picture: tf.Tensor, cover: Sequence[int], framing: Framing, channels: int) -> tf.Tensor:

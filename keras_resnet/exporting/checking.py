@@ -2,13 +2,14 @@
 
 import contextlib
 from collections.abc import Iterator
-from pathlib import Path
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from keras_resnet.data import views
 from keras_resnet.errors import InputError, first_line
+from keras_resnet.exporting.formats import Served
 from keras_resnet.exporting.signatures import DEFAULT, PIXELS
 from keras_resnet.inference.predictor import Predictor
 from keras_resnet.models.anatomy import run_model
@@ -34,19 +35,30 @@ def sample_requests(predictor: Predictor, count: int) -> Requests:
     return requests
 
 
-def verify(draft: Path, predictor: Predictor) -> None:
-    requests, task = sample_requests(predictor, 2), predictor.task
+def verify(served: Served, predictor: Predictor) -> None:
+    images, task = sample_requests(predictor, 2)[PIXELS]["images"], predictor.task
     with _without_tf32():
-        outputs, features, is_bounded = _observe(predictor, requests[PIXELS]["images"])
-        loaded = tf.saved_model.load(str(draft))
-        replies = {name: loaded.signatures[name](**inputs) for name, inputs in requests.items()}
-    answers = replies[PIXELS][task.output]
-    checks = {"features": (replies[PIXELS]["features"], [features])}
+        outputs, features, is_bounded = _observe(predictor, images)
+        reply = served[PIXELS](images=images)
+        verify_decoding(served, predictor)
+    checks = {"features": (reply["features"], [features])}
     if predictor.precision == "float32":  # In bfloat16, a near tie between large logits may tip over.
-        checks[task.output] = (answers, task.faithful(outputs.astype(np.float64), is_bounded))
-    for name, expected in task.serve(answers).items() if DEFAULT in replies else ():
-        if expected.dtype.is_floating:
-            checks[f"{DEFAULT} {name}"] = (replies[DEFAULT][name], [expected.numpy()])
+        checks[task.output] = (reply[task.output], task.faithful(outputs.astype(np.float64), is_bounded))
+    _require_close(checks, predictor)
+
+
+def verify_decoding(served: Served, predictor: Predictor) -> None:
+    """Files must get the answers that their pixels get."""
+    if DEFAULT in served:
+        requests, task = sample_requests(predictor, 2), predictor.task
+        got = served[DEFAULT](**requests[DEFAULT])
+        expected = task.serve(served[PIXELS](**requests[PIXELS])[task.output])
+        names = (name for name, values in expected.items() if values.dtype.is_floating)
+        _require_close({f"{DEFAULT} {name}": (got[name], [expected[name].numpy()]) for name in names}, predictor)
+
+
+def _require_close(checks: dict[str, tuple[Any, list[np.ndarray]]], predictor: Predictor) -> None:
+    """Each has what the export gave, and the values that would be right."""
     for name, (got, acceptable) in checks.items():
         gap, expected = min(((np.linalg.norm(got - option), option) for option in acceptable), key=lambda x: x[0])
         if not gap <= TOLERANCES[predictor.precision] * np.linalg.norm(expected):

@@ -1,31 +1,38 @@
-"""Writing a model as the next version in a TF Serving model folder."""
+"""The `export` function: write a draft, check it in its runtime, and only then publish it."""
 
-import dataclasses
-import shutil
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
-from keras_resnet.errors import InputError, Location, local_path
-from keras_resnet.exporting.checking import sample_requests, verify
-from keras_resnet.exporting.signatures import signatures
-from keras_resnet.exporting.warmup import write_warmup
+from keras_resnet.console import log
+from keras_resnet.errors import InputError, Location, local_path, require_choice
+from keras_resnet.exporting import agreement, checking
+from keras_resnet.exporting.formats import Format
+from keras_resnet.exporting.litert_file import LiteRT
+from keras_resnet.exporting.onnx_file import Onnx
+from keras_resnet.exporting.quantising import Quantised, quantise
+from keras_resnet.exporting.samples import calibration_pictures
+from keras_resnet.exporting.saved_model import SavedModel
 from keras_resnet.framing import ImageSize
 from keras_resnet.inference.loading import make_predictor, obtain_model
 from keras_resnet.inference.predictor import Predictor
-from keras_resnet.storage import flush_to_disk, partial_path, write_json
 from keras_resnet.tasks import task_named
 
-NOTES_FILE = "assets.extra/model.json"
+FORMATS: dict[str, Format] = {each.name: each for each in (SavedModel(), Onnx(), LiteRT())}
+INT8 = "int8"
 
 
 def export(
     model: Any = None,
     out: Location | None = None,
     *,
+    format: str = "saved_model",
     precision: str = "float32",
+    data: Any = None,
     class_names: Sequence[str] | None = None,
     task: str = "auto",
     image_size: ImageSize | None = None,
@@ -33,60 +40,71 @@ def export(
     run: Location | None = None,
     weights: Location | None = None,
 ) -> Path:
-    """Write a SavedModel as the next numbered version in `out`, and return that version's path.
-
-    The version appears all at once, and only after it has agreed with the Keras model.
+    """Write a model for serving, and return its path. It appears all at once, after it has agreed with the Keras model.
 
     Args:
         model: A Keras model that takes pixels in 0-255, a .keras file, or a name such as
             "resnet50" to go with `weights`.
-        out: The model's folder, which TF Serving watches.
-        precision: "float32", or "bfloat16" for a server with bfloat16 instructions.
+        out: For a SavedModel, the folder that TF Serving watches, which gets the next numbered version. Else a file.
+        format: "saved_model", "onnx" or "litert".
+        precision: "float32" or "int8". A SavedModel may also be "bfloat16", for a server with such instructions.
+        data: For int8, images like those that the model will see, labelled or not. By default the run's own.
         class_names, task, image_size, framing: As for `load`.
         run: A finished run to take the model from.
         weights: As for the builders.
     """
+    require_choice("format", format, FORMATS)
     if out is None:
-        raise InputError("export needs out, the folder that gets the version, such as models/resnet.")
-    folder = local_path("out", out)
-    if folder.is_file() or (folder / "saved_model.pb").exists():
-        raise InputError(f"out={folder} is a file or a single version. Name the folder that holds the versions.")
+        raise InputError("export needs out: a folder such as models/resnet or, with format, a file such as model.onnx.")
+    if data is not None and precision != INT8:
+        raise InputError("data is for calibrating int8. Pass precision='int8', or drop data.")
+    writer, path = FORMATS[format], local_path("out", out)
+    for other in FORMATS.values():
+        if other is not writer and other.suffix and path.suffix == other.suffix and not path.is_dir():
+            raise InputError(
+                f"out={path} is not a name for the format {format}. Pass format={other.name}, or rename it."
+            )
+    writer.require_possible(path, precision)
+    if precision == INT8 and data is None and run is None:
+        raise InputError("int8 is calibrated on images like those that the model will see. Pass some as data.")
     anatomy = obtain_model(run, model, weights)
-    predictor = make_predictor(anatomy, anatomy.task(task_named(task), class_names), image_size, framing, precision)
-    return write_version(predictor, folder)
+    settled = anatomy.task(task_named(task), class_names)
+    predictor = make_predictor(anatomy, settled, image_size, framing, "float32" if precision == INT8 else precision)
+    if precision == INT8:
+        return _write_int8(predictor, writer, path, *calibration_pictures(predictor, data, run))
+    return write_float(predictor, path, writer)
 
 
-def write_version(predictor: Predictor, folder: Path) -> Path:
-    functions = signatures(predictor)
-    folder.mkdir(parents=True, exist_ok=True)
-    draft = partial_path(folder / "version")
+def write_float(predictor: Predictor, out: Path, writer: Format = FORMATS["saved_model"]) -> Path:
+    with _draft(predictor, writer, out) as draft:
+        checking.verify(writer.open(draft), predictor)
+        return writer.publish(draft, out)
+
+
+def _write_int8(predictor: Predictor, writer: Format, out: Path, calibrating: np.ndarray, unseen: np.ndarray) -> Path:
+    reference = {checking.PIXELS: predictor.pixels}
+    checking.verify(reference, predictor)
+    expected = agreement.replies(reference, unseen)
+    network = quantise(predictor, calibrating)
+    for attempt in agreement.ever_more_in_float(predictor, network, calibrating):
+        with _draft(predictor, writer, out, attempt) as draft:
+            served = writer.open(draft)
+            found = agreement.Agreement.of(predictor.task, expected, agreement.replies(served, unseen))
+            log.info(f"int8, in {len(attempt.kernels)} of {len(network.kernels)} convolutions: {found}")
+            if found.holds:
+                checking.verify_decoding(served, predictor)
+                return writer.publish(draft, out)
+    raise InputError(
+        "In int8, the model's answers stay too far from its own, so it was not exported. "
+        "Pass more images as data, like those that it was trained on, or export in float32."
+    )
+
+
+@contextlib.contextmanager
+def _draft(predictor: Predictor, writer: Format, out: Path, network: Quantised | None = None) -> Iterator[Path]:
     try:
-        holder = tf.Module()
-        holder.kernels = predictor.variables()
-        tf.saved_model.save(holder, str(draft), functions)
-        write_warmup(draft, sample_requests(predictor, 1))
-        write_json(
-            draft / NOTES_FILE, {"task": predictor.task.notes(), "framing": dataclasses.asdict(predictor.framing)}
-        )
-        verify(draft, predictor)
-        for path in filter(Path.is_file, draft.rglob("*")):
-            flush_to_disk(path)
-        return _publish(draft, folder)
+        with writer.place_for_draft(out) as draft:
+            writer.write(draft, predictor, network)
+            yield draft
     except tf.errors.ResourceExhaustedError as error:  # How TensorFlow reports a full disk.
         raise OSError(error.message) from error
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
-
-
-def versions_in(folder: Path) -> list[int]:
-    return sorted(int(path.name) for path in folder.glob("*") if path.name.isdecimal())
-
-
-def _publish(draft: Path, folder: Path) -> Path:
-    while True:
-        version = folder / str(max(versions_in(folder), default=0) + 1)
-        try:
-            return draft.rename(version)
-        except OSError:  # Renaming onto a folder with files in it fails, so a rival export is safe.
-            if not version.exists():
-                raise

@@ -1,4 +1,4 @@
-"""The two signatures of an export."""
+"""The signatures of an export."""
 
 from typing import Any
 
@@ -8,19 +8,29 @@ from keras_resnet.data import views
 from keras_resnet.data.decoding import graph
 from keras_resnet.exporting import limits
 from keras_resnet.inference.predictor import Predictor
+from keras_resnet.inference.steps import Arithmetic
 
 DEFAULT = "serving_default"
 PIXELS = "pixels"
 
 
-def signatures(predictor: Predictor) -> dict[str, Any]:
+def portable(predictor: Predictor, arithmetic: Arithmetic) -> Any:
+    """The `pixels` signature without loops or assertions, for converters."""
+
+    def pixels(images: tf.Tensor) -> dict[str, tf.Tensor]:
+        return predictor.named(*predictor.run(images, arithmetic))
+
+    return tf.function(pixels, [predictor.input_spec], autograph=False)
+
+
+def signatures(predictor: Predictor, forward: Any) -> dict[str, Any]:
     framing, channels = predictor.framing, predictor.channels
     view, decoder = views.viewing("center", framing, channels)
 
     def pixels(images: tf.Tensor) -> dict[str, tf.Tensor]:
         with tf.control_dependencies([limits.require_batch(images, framing.shape)]):
-            answers, features = predictor.forward(tf.identity(images))
-        return {predictor.task.output: answers, "features": features}
+            images = tf.identity(images)
+        return predictor.named(*forward(images))
 
     def decode(files: tf.Tensor, at_once: int) -> tf.Tensor:
         framed = tf.TensorSpec(predictor.input_spec.shape[1:], tf.uint8)
@@ -37,7 +47,7 @@ def signatures(predictor: Predictor) -> dict[str, Any]:
             images = tf.cond(
                 limits.fit_side_by_side(costs), lambda: decode(files, limits.PARALLEL_DECODES), lambda: decode(files, 1)
             )
-        return predictor.task.serve(predictor.forward(images)[0])
+        return predictor.served(*forward(images))
 
     specs: dict[str, Any] = {PIXELS: (pixels, predictor.input_spec)}
     if channels in (1, 3):  # Image files hold no other kind of picture.

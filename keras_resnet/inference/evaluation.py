@@ -37,6 +37,7 @@ class Evaluation:
     task: Task
     examples: Examples
     condensed: np.ndarray  # The answers, as `task.condense` leaves them.
+    unknown: np.ndarray | None = None  # Whether each image is unlike the training images.
 
     def summary(self) -> dict[str, Any]:
         """The figures with their intervals and, if some images are copies of training images, without those too."""
@@ -54,7 +55,8 @@ class Evaluation:
         families = np.arange(len(examples)) if examples.families is None else examples.families
         answers = self.condensed[rows], examples.targets[rows]
         intervals = {f"{name}_interval": ends for name, ends in self.task.intervals(*answers, families[rows]).items()}
-        return {**self.task.measure(*answers), **intervals, "examples": len(answers[1])}
+        unknown = {} if self.unknown is None else {"unknown_share": float(self.unknown[rows].mean())}
+        return {**self.task.measure(*answers), **intervals, **unknown, "examples": len(answers[1])}
 
     def breakdown(self) -> list[dict[str, Any]]:
         return self.task.breakdown(self.condensed, self.examples.targets)
@@ -105,22 +107,19 @@ def evaluate(
     return evaluation.summary() | details
 
 
-def measure(
-    predictor: Predictor,
-    examples: Examples,
-    views: str = "center",
-    skip_broken: bool = False,
-    doing: str = "Evaluating",
-) -> Evaluation:
-    results = ((row, answer) for row, (answer, _) in predictor.readable(examples.images, views, skip_broken, doing))
+def measure(predictor: Predictor, examples: Examples, views: str = "center", skip_broken: bool = False) -> Evaluation:
+    results, familiarity = predictor.readable(examples.images, views, skip_broken, "Evaluating"), predictor.familiarity
     rows: list[int] = []
-    parts = []
+    parts, unknown = [], []
     while chunk := list(itertools.islice(results, CHUNK)):
         rows += (row for row, _ in chunk)
-        parts.append(predictor.task.condense(np.stack([answer for _, answer in chunk])))
+        answers, features = map(np.stack, zip(*(outputs for _, outputs in chunk), strict=True))
+        parts.append(predictor.task.condense(answers))
+        unknown += [familiarity.is_unknown(features)] if familiarity else []
     if not rows:
         raise InputError("None of the images can be read. Repair them, or pass other data.")
-    return Evaluation(predictor.task, examples.take(np.array(rows)), np.concatenate(parts))
+    flags = np.concatenate(unknown) if unknown else None
+    return Evaluation(predictor.task, examples.take(np.array(rows)), np.concatenate(parts), flags)
 
 
 def labelled_examples(

@@ -6,33 +6,40 @@
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
+from PIL import Image
 
 from keras_resnet import hardware
 from keras_resnet.console import progress
 from keras_resnet.data import views as view_functions
+from keras_resnet.data.decoding.decoder import Decoder
 from keras_resnet.data.decoding.pillow import Unreadable
 from keras_resnet.data.images import Images, Pixels
 from keras_resnet.data.loose import Loose, Viewer, gather
 from keras_resnet.data.reading import is_framed, read_views, report_broken, require_channels
 from keras_resnet.errors import InputError, require_choice, require_count
 from keras_resnet.framing import Framing
-from keras_resnet.inference.folding import run_folded
+from keras_resnet.inference import explaining
+from keras_resnet.inference.familiarity import Familiarity
+from keras_resnet.inference.folding import fold
+from keras_resnet.inference.steps import Arithmetic, WithVariables
 from keras_resnet.models.anatomy import Anatomy, run_model
 from keras_resnet.models.overrides import computing_in, intercepting
 from keras_resnet.tasks import Task
 
 PRECISIONS = ("float32", "bfloat16")
-PART_PIXELS = 4 * 224**2
 PARALLEL_PARTS = 8
 BATCH_PIXELS = 16 * 224**2
 MAX_BATCH = 128
 MOST_EMBEDDED = 45_000_000  # More weights in a graph cost gigabytes and many seconds, to save a seventh at batch 1.
 LONG_PASS_PIXELS = 2000 * 224**2  # From here on, the faster graph earns the seconds that it takes to start.
+EXPLAINED_SIDE = 768
+FEW_TO_TRACE = 32  # Decoding this many pictures op by op takes about as long as tracing the decoder.
 
 Outputs = tuple[np.ndarray, np.ndarray]  # One image's answer and features.
 
@@ -46,14 +53,16 @@ class Predictor:
         self.anatomy, self.task, self.framing, self.precision = anatomy, task, framing, precision
         self.model, self.channels = anatomy.model, anatomy.channels
         self.input_spec = tf.TensorSpec([None, *framing.shape, self.channels], tf.uint8, "images")
+        self.familiarity = Familiarity.from_note(anatomy.familiarity) if anatomy.familiarity else None
+        self.program = fold(self.model, anatomy.head)
+        self._variables = WithVariables(hardware.stalls_on_single_images())
         any_size = tf.TensorSpec([None, None, None, self.channels], tf.uint8)
         # Each gives (answers, features).
-        self._at_once = tf.function(lambda x: self._forward_in_parts(x, False), [self.input_spec], autograph=False)
-        embedded = tf.function(lambda x: self._forward_in_parts(x, True), [self.input_spec], autograph=False)
-        self.forward = embedded if self.model.count_params() <= MOST_EMBEDDED else self._at_once
-        self._forward_any_size = tf.function(lambda x: self._forward(x, False), [any_size], autograph=False)
+        self._at_once = self.graph(self._variables)
+        self.forward = self.graph(Arithmetic()) if self.model.count_params() <= MOST_EMBEDDED else self._at_once
+        self._forward_any_size = tf.function(lambda x: self.run(x, self._variables), [any_size], autograph=False)
         self._graph: Any = None
-        self._kernels: list[tf.Variable] = []
+        self._is_settled = False
         self._viewers: dict[str, Viewer] = {}
 
     def __repr__(self) -> str:
@@ -74,6 +83,29 @@ class Predictor:
             features[row] = found
         return features
 
+    def explain(self, picture: Any, name: str | None = None) -> Image.Image:
+        """The picture, glowing where the evidence for its answer lies, or for the class, tag or number `name`.
+
+        A large one comes back smaller. `info["peak"]` is the strongest place, as (x, y).
+        """
+        images, is_one = gather(picture, self.channels, self.framing.pixel_range)
+        if not is_one or not isinstance(images, Loose):
+            raise InputError("explain takes one picture. Call it for each.")
+        place = None if name is None else self.task.place_of(name)
+        (view,), (whole,) = self.viewed(images), images.pictures
+        if isinstance(view, Unreadable):
+            raise InputError(f"The picture {images.names[0]} cannot be read: {view}. Repair it, or pass another.")
+        if not isinstance(whole, np.ndarray):
+            decoder = Decoder(EXPLAINED_SIDE, self.framing.pixel_range)
+            whole = decoder.with_pillow(whole.read_bytes() if isinstance(whole, Path) else whole)
+        (heat,) = self.evidence(np.stack(view), place)
+        return explaining.overlay(whole, explaining.onto_picture(heat, whole.shape[:2], self.framing))
+
+    def evidence(self, framed: np.ndarray, place: int | None = None) -> np.ndarray:
+        """`explain`'s maps, in 0-1, for a few framed pictures."""
+        arithmetic = self._variables if self.precision == "float32" else WithVariables(self._variables.may_stall)
+        return explaining.evidence(self.anatomy, self.task, self.program, arithmetic, framed, place)
+
     def stream(
         self, images: Images | Loose, views: str = "center", top: int | None = None, skip_broken: bool = False
     ) -> Iterator[dict[str, Any]]:
@@ -81,15 +113,18 @@ class Predictor:
         if top is not None:
             require_count("top", top)
         return (
-            {"path": images.names[row], **self.task.prediction(answer, top)}
-            for row, (answer, _) in self.readable(images, views, skip_broken)
+            {"path": images.names[row], **self.task.prediction(answer, top), **self._flags(features)}
+            for row, (answer, features) in self.readable(images, views, skip_broken)
         )
+
+    def _flags(self, features: np.ndarray) -> dict[str, bool]:
+        return {"unknown": bool(self.familiarity.is_unknown(features[np.newaxis])[0])} if self.familiarity else {}
 
     def readable(
         self, images: Images | Loose, views: str = "center", skip_broken: bool = False, description: str = "Predicting"
     ) -> Iterator[tuple[int, Outputs]]:
         """Each image's row and outputs. Unreadable ones do not hold up the rest: one error names them at the end."""
-        viewed = self._viewed(images, views)
+        viewed = self.viewed(images, views)
         forward = self._forward_any_size if views == "multiscale" else self._traced(len(images))
         results = (self._in_batches if views == "center" else self._averaged)(viewed, forward)
         broken = []
@@ -105,11 +140,19 @@ class Predictor:
     def settle(self) -> None:
         """Take the model's weights now, for any number of calls."""
         self._traced(math.inf)
+        self._is_settled = True
 
-    def variables(self) -> list[tf.Variable]:
-        """The folded kernels that `forward` reads."""
-        captured = {id(handle) for handle in self.forward.get_concrete_function().captured_inputs}
-        return [kernel for kernel in self._kernels if id(kernel.handle) in captured]
+    def named(self, answers: tf.Tensor, features: tf.Tensor) -> dict[str, tf.Tensor]:
+        return {self.task.output: answers, "features": features}
+
+    def served(self, answers: tf.Tensor, features: tf.Tensor) -> dict[str, tf.Tensor]:
+        """The outputs of `serving_default`."""
+        flags = {"unknown": self.familiarity.is_unknown(features)} if self.familiarity else {}
+        return self.task.serve(answers) | flags
+
+    def pixels(self, images: tf.Tensor) -> dict[str, tf.Tensor]:
+        """What an export's signature of this name should give."""
+        return self.named(*self._at_once(images))
 
     def unfolded(self, images: tf.Tensor) -> tuple[np.ndarray, np.ndarray]:
         """The Keras model's own outputs and features, in float32."""
@@ -126,13 +169,13 @@ class Predictor:
             self._graph = (self.forward if is_long else self._at_once).get_concrete_function()
         return self._graph
 
-    def _viewed(self, images: Images | Loose, views: str) -> Iterator[Sequence[Any] | Unreadable]:
+    def viewed(self, images: Images | Loose, views: str = "center") -> Iterator[Sequence[Any] | Unreadable]:
         view, decoder = view_functions.viewing(views, self.framing, self.channels)
         if isinstance(images, Loose):
             if not all(isinstance(picture, np.ndarray) for picture in images.pictures):
                 require_channels(3, self.channels)
             if views not in self._viewers:
-                self._viewers[views] = Viewer(view, decoder)
+                self._viewers[views] = Viewer(view, decoder, self._is_settled or len(images) > FEW_TO_TRACE)
             return self._viewers[views](images.pictures)
         require_channels(images.channels, self.channels)
         if views == "center" and isinstance(images, Pixels) and is_framed(images, self.framing, self.channels):
@@ -156,16 +199,20 @@ class Predictor:
                 answers, features = zip(*map(forward, map(tf.constant, result)), strict=True)
                 yield np.concatenate(answers).mean(axis=0), np.concatenate(features).mean(axis=0)
 
-    def _forward_in_parts(self, images: tf.Tensor, embed: bool) -> tuple[tf.Tensor, ...]:
+    def graph(self, arithmetic: Arithmetic) -> Any:
+        """`run`, traced for a batch of any length."""
+        return tf.function(lambda images: self._in_parts(images, arithmetic), [self.input_spec], autograph=False)
+
+    def _in_parts(self, images: tf.Tensor, arithmetic: Arithmetic) -> tuple[tf.Tensor, ...]:
         """On a CPU, parts of a batch fit its caches, and one runs while another waits for its last thread."""
         if tf.config.get_visible_devices("GPU"):
-            return self._forward(images, embed)
-        size = max(1, PART_PIXELS * (1 if embed else 2) // math.prod(self.framing.shape))  # Each lays kernels out anew.
+            return self.run(images, arithmetic)
+        size = max(1, arithmetic.part_pixels // math.prod(self.framing.shape))
         parts = (tf.shape(images)[0] + size - 1) // size
         shapes: list[tf.TensorShape] = []  # Of one image's answers.
 
         def run(part: tf.Tensor, columns: list[tf.TensorArray]) -> tuple[tf.Tensor, list[tf.TensorArray]]:
-            answers = self._forward(images[part * size : (part + 1) * size], embed)
+            answers = self.run(images[part * size : (part + 1) * size], arithmetic)
             shapes[:] = (answer.shape[1:] for answer in answers)
             return part + 1, [column.write(part, answer) for column, answer in zip(columns, answers, strict=True)]
 
@@ -176,11 +223,11 @@ class Predictor:
             for column, shape in zip(columns, shapes, strict=True)
         )
 
-    def _forward(self, images: tf.Tensor, embed: bool = True) -> tuple[tf.Tensor, tf.Tensor]:
+    def run(self, images: tf.Tensor, arithmetic: Arithmetic) -> tuple[tf.Tensor, tf.Tensor]:
+        """The answers and the features for framed pictures."""
         seen: dict[int, tf.Tensor] = {}
-        kernels = None if embed else self._kernels
         with computing_in(self.model, self.precision), intercepting([self.anatomy.head], _noting_inputs(seen)):
-            (outputs,) = run_folded(self.model, [tf.cast(images, self.model.inputs[0].dtype)], seen, kernels)
+            outputs = arithmetic.run_all(self.program, tf.cast(images, self.model.inputs[0].dtype))
         outputs = tf.ensure_shape(tf.cast(outputs, tf.float32), [None, self.anatomy.units])
         return self.task.answers(outputs, self.anatomy.ending), self._features(seen)
 

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import re
+import zlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -69,6 +70,15 @@ class Anatomy:
     def trained_on(self) -> str | None:
         """The note of its training images. The body keeps it where it can, since a head is soon replaced."""
         return next(filter(None, [*(entry.trained_on for entry in self._entries), self._notes["trained_on"]]), None)
+
+    @property
+    def familiarity(self) -> dict[str, Any] | None:
+        """The note of what its training features were like. It is void once the model has been trained further."""
+        note = self._notes["familiarity"]
+        return note if note and note["head"] == self._head_checksum() else None
+
+    def _head_checksum(self) -> int:
+        return zlib.crc32(keras.ops.convert_to_numpy(self.head.kernel).tobytes())
 
     def can_probe(self, task: Task) -> bool:
         """Whether a linear fit to the features is all that the head is."""
@@ -144,7 +154,7 @@ class Anatomy:
                 f"End it in {task.activation}, or pass another task."
             )
 
-    def record(self, task: Task, framing: Framing, trained_on: str) -> None:
+    def record(self, task: Task, framing: Framing, trained_on: str, familiarity: dict[str, Any] | None = None) -> None:
         """Store what the trained model means in the model itself."""
         fields = {name: values for name, values in task.notes().items() if name not in ("kind", "names")}
         activation = "sigmoid" if (task.activation, self.units) == ("softmax", 1) else task.activation
@@ -153,6 +163,7 @@ class Anatomy:
             "task": {"kind": task.kind, "activation": activation, "fields": fields},
             "framing": dataclasses.asdict(framing),
             "trained_on": None if self._entries else trained_on,
+            "familiarity": familiarity and {**familiarity, "head": self._head_checksum()},
         }
         if type(self.head) is keras.layers.Dense:
             self.head.__class__ = heads.Dense

@@ -59,8 +59,15 @@ class FusedBatchNormalization(keras.layers.BatchNormalization):
             and self.scale
             and self.variable_dtype == "float32"
             and not getattr(self, "renorm", False)
-            and not (training and self.synchronized)
+            and not (self.synchronized if training else _is_deterministic())
         )
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "frozen": self.frozen}
+
+
+def _is_deterministic() -> bool:
+    """On a GPU, the fused kernel then has no gradient in inference mode."""
+    from tensorflow.python.framework.config import is_op_determinism_enabled
+
+    return is_op_determinism_enabled()

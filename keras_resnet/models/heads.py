@@ -8,7 +8,7 @@ import keras
 from keras_resnet.models.layers import NotesInWeights
 from keras_resnet.models.walking import layers_of
 
-NOTE_NAMES = ("class_names", "task", "framing", "trained_on")
+NOTE_NAMES = ("class_names", "task", "framing", "trained_on", "familiarity")
 HEAD_TYPES = (keras.layers.Dense, keras.layers.Conv2D, keras.layers.EinsumDense)
 
 

@@ -86,7 +86,7 @@ class ImageNormalization(NotesInWeights):
         shape = keras.ops.shape(images)
         mean, scale = (keras.ops.tile(values, [shape[2]]) for values in (self.mean, 1 / self.std))
         rows = (keras.ops.reshape(images, (-1, shape[2] * self.channels)) - mean) * scale
-        return keras.ops.reshape(keras.ops.cast(rows, self.compute_dtype), shape)
+        return keras.ops.reshape(keras.ops.cast(rows, self.compute_dtype), (-1, *shape[1:]))
 
     def compute_output_shape(self, input_shape: tuple[Any, ...]) -> tuple[Any, ...]:
         return (*input_shape[:-1], self.channels)

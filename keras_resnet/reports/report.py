@@ -3,7 +3,7 @@
 import base64
 import collections
 import io
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from importlib import resources
 from typing import Any
 
@@ -15,16 +15,22 @@ from keras_resnet import console
 from keras_resnet.data.examples import Examples
 from keras_resnet.data.images import Images
 from keras_resnet.data.reading import load_framed
+from keras_resnet.errors import InputError
 from keras_resnet.framing import Framing
 from keras_resnet.inference.evaluation import Evaluation
+from keras_resnet.inference.explaining import overlay
+from keras_resnet.inference.predictor import Predictor
 from keras_resnet.reports.plots import Panel, draw
 from keras_resnet.tasks import Task
+from keras_resnet.tasks.intervals import wilson
 
 MOST_CLASSES_AS_TABLE = 20
 MOST_MATRIX_PIXELS = 1000
 MOST_ROWS = 20
 MOST_PANELS, MOST_DOTS = 9, 1000
-MISTAKES, TRAINING_PICTURES = 24, 18
+MISTAKES, SUSPECTS, TRAINING_PICTURES = 18, 60, 18
+MAPS_AT_ONCE = 3  # A pass keeps all of its feature maps.
+THRESHOLDS = (0, 0.5, 0.7, 0.8, 0.9, 0.95, 0.99)
 THUMBNAIL_SIDE = 160
 
 
@@ -35,6 +41,8 @@ def render_report(
     history: list[dict[str, Any]],
     evaluation: Evaluation,
     train: Examples,
+    predictor: Predictor,
+    second_opinions: Evaluation | None,
 ) -> str:
     task, framing = evaluation.task, Framing(**config["framing"])
     rows = task.weakest_first(evaluation.breakdown())
@@ -52,7 +60,10 @@ def render_report(
         columns=list(rows[0]) if rows else [],
         rows=[list(map(console.cell, row.values())) for row in rows],
         most_rows=MOST_ROWS,
-        mistakes=_mistakes(evaluation, framing),
+        kept=_kept(evaluation),
+        mistakes=_mistakes(evaluation, MISTAKES, lambda images: _maps(images, predictor)),
+        checked=len(second_opinions.examples) if second_opinions else 0,
+        suspects=second_opinions and _mistakes(second_opinions, SUSPECTS, lambda images: _thumbnails(images, framing)),
         training=_training_pictures(task, train, framing),
         figures=_flatten(result),
         settings=_flatten(config),
@@ -133,10 +144,29 @@ def _scatter(task: Task, truth: np.ndarray, answers: np.ndarray) -> dict[str, An
 COMPARISONS = {"classes": _confusion, "numbers": _scatter}
 
 
-def _mistakes(evaluation: Evaluation, framing: Framing) -> list[tuple[str, ...]]:
+def _kept(evaluation: Evaluation) -> dict[str, Any] | None:
+    """Accuracy against the share of answers that reach each threshold."""
+    found = evaluation.task.confidences(evaluation.condensed, evaluation.examples.targets)
+    if found is None:
+        return None
+    scores, hits = found
+    rows = [
+        (f"{least:.0%}", f"{kept.mean():.1%}", f"{share:.1%}", "{:.1%} to {:.1%}".format(*wilson(share, kept.sum())))
+        for least in THRESHOLDS
+        if (kept := scores >= least).any()
+        for share in [hits[kept].mean()]
+    ]
+    counts, every = np.arange(1, len(hits) + 1), -(-len(hits) // MOST_DOTS)
+    accuracy = np.cumsum(hits[np.argsort(-scores, kind="stable")]) / counts
+    line = {"accuracy": ((counts / len(hits))[::-every].tolist(), accuracy[::-every])}
+    plot = draw([Panel("Accuracy of the surest answers", "share of answers kept", line)])
+    return {"rows": rows, "plot": _address(plot.encode(), "svg+xml")}
+
+
+def _mistakes(evaluation: Evaluation, most: int, show: Callable[[Images], list[str]]) -> list[tuple[str, ...]]:
     task, examples = evaluation.task, evaluation.examples
     badness = task.mistakes(evaluation.condensed, examples.targets)
-    rows = np.argsort(-badness, kind="stable")[: min(MISTAKES, np.count_nonzero(badness))]
+    rows = np.argsort(-badness, kind="stable")[: min(most, np.count_nonzero(badness))]
     return [
         (
             picture,
@@ -144,7 +174,7 @@ def _mistakes(evaluation: Evaluation, framing: Framing) -> list[tuple[str, ...]]
             task.target_in_words(examples.targets[row]),
             task.answer_in_words(evaluation.condensed[row]),
         )
-        for row, picture in zip(rows, _thumbnails(examples.images.take(rows), framing), strict=True)
+        for row, picture in zip(rows, show(examples.quickest.take(rows)) if len(rows) else (), strict=True)
     ]
 
 
@@ -154,8 +184,24 @@ def _training_pictures(task: Task, train: Examples, framing: Framing) -> list[tu
     return list(zip(_thumbnails(sample.quickest, framing), sample.images.names, words, strict=True))
 
 
+def _maps(images: Images, predictor: Predictor) -> list[str]:
+    pictures = load_framed(images, predictor.framing, predictor.channels).pixels
+    try:
+        heats = np.concatenate(
+            [predictor.evidence(part) for part in np.array_split(pictures, -(-len(images) // MAPS_AT_ONCE))]
+        )
+    except (InputError, LookupError):  # The model has no feature map, or an op with no gradient.
+        return _thumbnails(images, predictor.framing)
+    size = _thumbnail_shape(predictor.framing)[::-1]
+    return [_picture(np.asarray(overlay(*pair).resize(size)), "jpeg") for pair in zip(pictures, heats, strict=True)]
+
+
+def _thumbnail_shape(framing: Framing) -> tuple[int, int]:
+    height, width = (max(1, side * THUMBNAIL_SIDE // max(framing.shape)) for side in framing.shape)
+    return height, width
+
+
 def _thumbnails(images: Images, framing: Framing) -> list[str]:
     """As the model sees them."""
-    height, width = (max(1, side * THUMBNAIL_SIDE // max(framing.shape)) for side in framing.shape)
-    pictures = load_framed(images, framing.at((height, width)), images.channels).pixels if len(images) else ()
+    pictures = load_framed(images, framing.at(_thumbnail_shape(framing)), images.channels).pixels
     return [_picture(picture, "jpeg") for picture in pictures]

@@ -35,9 +35,13 @@ def claim(out: Location | None) -> Iterator[RunFolder]:
         yield run
     finally:
         # A refused request leaves no folder behind, unless that holds a check worth keeping.
-        if is_new and not run.config.exists() and (out is None or not run.inventory.exists()):
+        is_unused = is_new and not run.config.exists() and (out is None or not run.inventory.exists())
+        if is_unused:
             _remove_preparations(run)
         lock.release()
+        if is_unused:
+            with contextlib.suppress(OSError):
+                run.path.rmdir()
 
 
 def _fresh_folder() -> Path:
@@ -75,7 +79,8 @@ def _remove_partial_files(run: RunFolder) -> None:
 
 def _remove_preparations(run: RunFolder) -> None:
     shutil.rmtree(run.cache, ignore_errors=True)
-    for path in (run.inventory, run.held_out, run.lock):
+    for path in (run.inventory, run.held_out):
         path.unlink(missing_ok=True)
-    with contextlib.suppress(OSError):
-        run.path.rmdir()
+    # Windows cannot delete an open file. There, releasing the lock deletes it.
+    with contextlib.suppress(PermissionError):
+        run.lock.unlink(missing_ok=True)

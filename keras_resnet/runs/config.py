@@ -42,6 +42,7 @@ class RunConfig:
     loss: dict[str, str] | None = None
     class_weight: dict[str, float] | None = None
     reasons: list[str] | None = None  # For a model and a recipe that a search chose.
+    calibrates: bool = True
     release: str = __version__
 
     def as_json(self) -> dict[str, Any]:

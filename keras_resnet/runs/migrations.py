@@ -17,10 +17,11 @@ def _from_format_1(config: Json) -> Json:
 
 
 def _from_format_2(config: Json) -> Json:
-    """It knew only single labels and centre crops, and its augmentations always mirrored."""
+    """It knew only single labels and centre crops, and its augmentations always mirrored. It did not calibrate."""
     layer = config["augment_layer"]
     return config | {
         "task": {"kind": "single_label"},
+        "calibrates": False,
         "recipe": config["recipe"] | {"mirror": True},
         "augment_layer": layer and {"name": layer},
     }

@@ -20,14 +20,21 @@ class Progress:
     input_seconds: float = 0.0
     stopped_early: bool = False
     callbacks: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)  # What each has seen so far.
-    calibrated_task: dict[str, Any] | None = None  # From a probe that is the whole run.
 
-    def add_step(self, loss: float, figure: float, steps_per_epoch: int) -> None:
+    def add_step(self) -> None:
         self.step += 1
+
+    def add_figures(self, loss: float, figure: float, steps_per_epoch: int) -> None:
+        """Those of one step. They come some steps late, but before any row or checkpoint."""
         self.losses.append(loss)
         self.figure_since_row += figure
         self.recent_figures.append(figure)
         del self.recent_figures[:-steps_per_epoch]
+
+    def add_time(self, images: int, seconds: float, input_seconds: float) -> None:
+        self.timed_images += images
+        self.seconds += seconds
+        self.input_seconds += input_seconds
 
     def means(self) -> tuple[float | None, float | None]:
         """Of the loss and the task's running figure, since the last row."""

@@ -33,7 +33,6 @@ class MultiLabel(Task):
     penalties = (0.03, 0.3)
     few_images = 2000  # Each tag is on only a part of them.
     fine_tuning = ("probe", "finetune")
-    needs_calibration = True
 
     @classmethod
     def read(cls, labels: Labels) -> tuple[Task, np.ndarray]:
@@ -66,7 +65,7 @@ class MultiLabel(Task):
         flags[:, self._places([source.names[number] for number in used])] = targets[:, used]
         return flags
 
-    def calibrated(self, answers: np.ndarray, targets: np.ndarray) -> Task:
+    def with_thresholds(self, answers: np.ndarray, targets: np.ndarray) -> Task:
         return dataclasses.replace(self, thresholds=tuple(map(best_threshold, answers.T, targets.T)))
 
     def strata(self, targets: np.ndarray) -> np.ndarray:
@@ -103,6 +102,12 @@ class MultiLabel(Task):
 
     def prediction(self, answer: np.ndarray, top: int | None) -> dict[str, Any]:
         return {**best_first(self, answer, top or TOP), "tags": self._tags(self._chosen(answer))}
+
+    def departures(self, expected: np.ndarray, got: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        chosen = self._chosen(expected)
+        changed = chosen != self._chosen(got)
+        costs = np.sum(changed * np.abs(expected - self._thresholds()), axis=1) / np.maximum(chosen.sum(axis=1), 1)
+        return ~changed.any(axis=1), costs
 
     def measure(self, condensed: np.ndarray, targets: np.ndarray) -> Figures:
         """mAP is the mean over the tags that occur. F1 counts all tags together."""

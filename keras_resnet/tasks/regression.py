@@ -30,6 +30,7 @@ class Regression(Task):
     strength = "r2"
     limits: ClassVar = {"mae": (0, np.inf), "rmse": (0, np.inf), "r2": (-np.inf, 1)}
     higher_is_better = False
+    gives_probabilities = False
     survives_zooming = False  # A number may be a size or a place.
     penalties = (0.01, 0.1, 1.0, 10.0)
     fine_tuning = ("finetune-all", "finetune-all")
@@ -94,6 +95,12 @@ class Regression(Task):
 
     def prediction(self, answer: np.ndarray, top: int | None) -> dict[str, Any]:
         return {"names": list(self.names), "values": answer.tolist()}
+
+    def departures(self, expected: np.ndarray, got: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The same is within a tenth of the targets' deviation, and the cost is that to R squared."""
+        spread = np.maximum(expected.std(axis=0), (self.standard_units() or (0, 1e-12))[1])
+        gaps = np.abs(got - expected) / spread
+        return (gaps <= 0.1).all(axis=1), np.mean(gaps**2, axis=1)
 
     def measure(self, condensed: np.ndarray, targets: np.ndarray) -> Figures:
         """Of several numbers, the mean of their figures."""

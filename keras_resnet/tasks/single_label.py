@@ -15,6 +15,7 @@ from keras_resnet.tasks.task import Figures, Task, best_first, ranked, ratio
 from keras_resnet.weights import imagenet
 
 TOP = 5
+BINS = 15
 MAX_CLASSES = 100_000
 
 
@@ -132,6 +133,14 @@ class SingleLabel(Task):
     def prediction(self, answer: np.ndarray, top: int | None) -> dict[str, Any]:
         return best_first(self, answer, top or TOP)
 
+    def departures(self, expected: np.ndarray, got: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        chosen = got.argmax(axis=1)
+        return chosen == expected.argmax(axis=1), expected.max(axis=1) - expected[np.arange(len(got)), chosen]
+
+    def emphasis(self, answers: np.ndarray, place: int | None) -> np.ndarray:
+        """What speaks for all classes alike decides nothing."""
+        return super().emphasis(answers, place) - 1 / len(self.names)
+
     def condense(self, answers: np.ndarray) -> np.ndarray:
         """The best probability, then the best classes in order. All of ImageNet's answers would take gigabytes."""
         best = np.argsort(-answers, axis=1, kind="stable")[:, :TOP]
@@ -145,6 +154,7 @@ class SingleLabel(Task):
             "top5": float(hits.any(axis=1).mean()),
             "mean_class_top1": float(np.mean(recalls)),
             "correct": int(hits[:, 0].sum()),
+            "calibration_error": calibration_error(*self.confidences(condensed, targets)),
         }
 
     def intervals(self, condensed: np.ndarray, targets: np.ndarray, families: np.ndarray) -> Figures:
@@ -179,11 +189,20 @@ class SingleLabel(Task):
     def answer_in_words(self, condensed: np.ndarray) -> str:
         return f"{self.names[int(condensed[1])]} ({condensed[0]:.0%})"
 
+    def confidences(self, condensed: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return condensed[:, 0], condensed[:, 1] == targets
+
     def pairs(self, condensed: np.ndarray, targets: np.ndarray) -> tuple[str, np.ndarray, np.ndarray]:
         return "classes", targets, condensed[:, 1].astype(int)
 
     def _counts(self, classes: np.ndarray) -> np.ndarray:
         return np.bincount(classes, minlength=len(self.names))
+
+
+def calibration_error(scores: np.ndarray, hits: np.ndarray) -> float:
+    """The mean gap between the score and the share of right answers, within equal bins of the score."""
+    bins = np.clip(np.nan_to_num(scores * BINS), 0, BINS - 1).astype(int)
+    return float(np.abs(np.bincount(bins, scores - hits)).sum() / len(scores))
 
 
 def _log_softmax(logits: np.ndarray) -> np.ndarray:

@@ -41,7 +41,7 @@ class Task(abc.ABC):
     detail: ClassVar[float] = 1.0  # The side that it needs, against that of an ImageNet classifier.
     has_smooth_figure: ClassVar[bool] = False  # Whether a few images can rank backbones by it, as by squared error.
     frozen_side: ClassVar[int] = 224  # The side that it needs from the backbones that a search compares.
-    needs_calibration: ClassVar[bool] = False
+    gives_probabilities: ClassVar[bool] = True
     penalties: ClassVar[tuple[float, ...]]  # For a probe to choose from.
     few_images: ClassVar[int] = 250  # With fewer, batch normalisation has too few steps to settle.
     fine_tuning: ClassVar[tuple[str, str]]  # The default recipes from trained weights: for few images, and for more.
@@ -94,7 +94,7 @@ class Task(abc.ABC):
         """With what must be known of the training targets before the first step."""
         return self
 
-    def calibrated(self, answers: np.ndarray, targets: np.ndarray) -> "Task":
+    def with_thresholds(self, answers: np.ndarray, targets: np.ndarray) -> "Task":
         """With what is chosen from the trained model's answers for training images."""
         return self
 
@@ -163,6 +163,18 @@ class Task(abc.ABC):
     def prediction(self, answer: np.ndarray, top: int | None) -> dict[str, Any]:
         """One image's answer as `predict` gives it."""
 
+    @abc.abstractmethod
+    def departures(self, expected: np.ndarray, got: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For each image: whether `got` is the same answer, and what it costs, up to 1, if `expected` is right."""
+
+    def emphasis(self, answers: np.ndarray, place: int | None) -> np.ndarray:
+        """For each image, the weights on the outputs that a map explains: the one at `place`, or else its answer."""
+        places = answers.argmax(axis=1) if self.gives_probabilities else np.zeros(len(answers))
+        return 1.0 * (np.arange(len(self.names)) == (places if place is None else 0 * places + place)[:, np.newaxis])
+
+    def place_of(self, name: str) -> int:
+        return int(self._places([str(name)])[0])
+
     # Measuring
 
     def condense(self, answers: np.ndarray) -> np.ndarray:
@@ -215,6 +227,10 @@ class Task(abc.ABC):
     def weakest_first(cls, breakdown: list[Figures]) -> list[Figures]:
         """Without the rows that no image speaks for."""
         return sorted((row for row in breakdown if row["examples"]), key=lambda row: row[cls.strength] or 0)
+
+    def confidences(self, condensed: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+        """Where an image has one answer: its score, and whether it is right."""
+        return None
 
     def pairs(self, condensed: np.ndarray, targets: np.ndarray) -> tuple[str, np.ndarray, np.ndarray] | None:
         """For a report to set truth against answer: "classes" or "numbers", and the two."""

@@ -1,7 +1,9 @@
 """Keras callbacks: those that show a run, and what it takes for the user's to work under one."""
 
 import csv
+import functools
 import io
+import shutil
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -10,10 +12,9 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_resnet import console
+from keras_resnet import console, storage
 from keras_resnet.errors import InputError, some
 from keras_resnet.runs.progress import Progress
-from keras_resnet.storage import write_text
 from keras_resnet.tasks import Task
 
 RATE_IS_THE_RECIPES = "the recipe sets the learning rate. Pass a Recipe with another schedule"
@@ -39,7 +40,8 @@ class ProgressBar(keras.callbacks.Callback):
         self.bar = console.progress("Training", total_steps * batch_size, initial=first_step * batch_size)
 
     def on_train_batch_end(self, batch: int, logs: Logs) -> None:
-        self.bar.set_postfix_str(f"loss {logs['loss']:.3f}", refresh=False)
+        if logs:
+            self.bar.set_postfix_str(f"loss {logs['loss']:.3f}", refresh=False)
         self.bar.update(self.batch_size)
 
     def close(self) -> None:
@@ -59,7 +61,10 @@ class History(keras.callbacks.Callback):
         writer = csv.writer(text, lineterminator="\n")
         writer.writerow(rows[0])
         writer.writerows([f"{cell:.6g}" if isinstance(cell, float) else cell for cell in row.values()] for row in rows)
-        write_text(self.path, text.getvalue())
+        try:
+            storage.write_text(self.path, text.getvalue())
+        except PermissionError:  # On Windows, a spreadsheet that shows it holds it.
+            console.log.warning(f"{self.path} is open in another program, and was not brought up to date.")
         if (row := rows[-1])["step"]:
             console.log.info(
                 f"epoch {row['epoch']:.4g}, step {row['step']:,}/{self.total_steps:,}: loss {row['train_loss']:.3f}, "
@@ -75,6 +80,7 @@ class TensorBoardLog(keras.callbacks.Callback):
         super().__init__()
         self.folder, self.progress = folder, progress
         self.writer: Any = None
+        self.scratch = None if storage.tensorflow_can_open(folder) else storage.ascii_scratch()
 
     def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:
         row, summary = self.progress.history[-1], tf.compat.v1.Summary()
@@ -82,12 +88,16 @@ class TensorBoardLog(keras.callbacks.Callback):
             if name not in ("step", "epoch") and value is not None:
                 summary.value.add(tag=name, simple_value=value)
         try:
-            self.writer = self.writer or tf.summary.create_file_writer(str(self.folder))
+            self.writer = self.writer or tf.summary.create_file_writer(
+                self.scratch.name if self.scratch else str(self.folder)
+            )
             with self.writer.as_default():
                 tf.summary.experimental.write_raw_pb(summary.SerializeToString(), row["step"])
             self.writer.flush()
         except tf.errors.OpError as error:
             raise OSError(error.message) from error
+        if self.scratch:
+            shutil.copytree(self.scratch.name, self.folder, dirs_exist_ok=True)
 
 
 def require_workable(callbacks: Any) -> list[keras.callbacks.Callback]:
@@ -134,6 +144,16 @@ class UsersCallbacks(keras.callbacks.CallbackList):
 
     def __bool__(self) -> bool:
         return bool(self.keyed)
+
+    @functools.cached_property
+    def watches_steps(self) -> bool:
+        """Whether any of them, on any worker, wants each step's figures."""
+        return any(
+            getattr(getattr(callback, name), "__func__", None) is not getattr(keras.callbacks.Callback, name)
+            for callback in self.keyed.values()
+            for name in ("on_train_batch_end", "on_batch_end")
+            if getattr(callback, "save_freq", None) != "epoch"
+        )
 
     @property
     def restores_weights(self) -> bool:

@@ -23,7 +23,7 @@ SMALL_SIDE = 64  # Up to here, pictures suit the CIFAR family.
 NATIVE_SIDE = 128  # Up to here, they are trained on at their own size.
 CIFAR_SIDE = 32
 LEAST_BATCH = 32
-SPRINT = "cifar-sprint"
+SPRINT, LEAST_SPRINT_SIDE = "cifar-sprint", 24
 
 
 def choose_start(request: Request, data: DataSet, sizes: np.ndarray) -> Start:
@@ -51,13 +51,20 @@ def choose_start(request: Request, data: DataSet, sizes: np.ndarray) -> Start:
     if model is None and weights in (None, IMAGENET) and "stem" not in options:
         if weights is None and str(request.recipe).startswith("imagenet"):
             model = "resnet50"
-        elif weights is None and request.recipe == SPRINT:
+        elif weights is None and (request.recipe == SPRINT or _suits_a_sprint(request, data, sizes)):
             model = SHALLOW
         elif weights is None and (typical_side(sizes) <= SMALL_SIDE or str(request.recipe).startswith("cifar")):
             model = "resnet20"
         else:
             model = "resnet18"
     return NamedModel.of(model, weights, options)
+
+
+def _suits_a_sprint(request: Request, data: DataSet, sizes: np.ndarray) -> bool:
+    """The sample keeps its one-minute demo."""
+    is_open = request.recipe is None and not request.model_options and data.location != SAMPLE
+    side = min(request.shape) if request.shape else typical_side(sizes)
+    return is_open and data.task.survives_shifts and LEAST_SPRINT_SIDE <= side <= SMALL_SIDE
 
 
 def choose_recipe(request: Request, data: DataSet, start: Start, sizes: np.ndarray) -> Recipe:

@@ -40,6 +40,15 @@ class FeatureStore:
             self.add(ids[rows], features[rows])
         return features[place]
 
+    def holding(self, examples: Examples) -> Examples:
+        """Those of them whose features are stored."""
+        assert examples.ids is not None
+        is_stored = np.zeros(len(examples), bool)
+        for path in self.folder.glob("[!.]*.npz"):
+            with np.load(path) as stored:
+                is_stored |= np.isin(examples.ids, stored["ids"])
+        return examples.take(is_stored)
+
     def add(self, ids: np.ndarray, features: np.ndarray) -> None:
         with replacing(self.folder / f"{digest([ids])}.npz") as partial:
             np.savez(partial, ids=ids, features=features)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 import tensorflow as tf
 
+from keras_resnet.data.pipeline import Batch, finish_on_device
 from keras_resnet.models.anatomy import run_model
 from keras_resnet.models.overrides import overriding
 from keras_resnet.training.step import Learner, graph_function, sum_over_replicas
@@ -19,10 +20,9 @@ class Passes:
         self.norms = [norm for norm in learner.norms if norm.trainable and norm not in learner.frozen]
         self.statistics = [part.value for norm in self.norms for part in (norm.moving_mean, norm.moving_variance)]
         run, first = self.execution.strategy.run, self.execution.first
-        infer = graph_function(self._infer, xla=True) if self.execution.xla else self._infer
-        self._outputs = learner.on_replicas(
-            lambda images: tf.distribute.get_replica_context().all_gather(infer(images), 0)
-        )
+        infer = learner.compiled(self._infer)
+        gathered = learner.on_replicas(lambda images: tf.distribute.get_replica_context().all_gather(infer(images), 0))
+        self._outputs = graph_function(lambda images: gathered(self.execution.share(images)))
         self._observe = learner.on_replicas(self._forward)
         self._summed_statistics = graph_function(
             lambda: first(run(lambda: sum_over_replicas(list(map(tf.identity, self.statistics)))))
@@ -33,14 +33,14 @@ class Passes:
         if self.statistics and self.execution.replicas > 1:
             self._assign(self._mean_statistics())
 
-    def recompute_statistics(self, batches: Iterator[tuple[tf.Tensor, tf.Tensor]], count: int) -> None:
+    def recompute_statistics(self, batches: Iterator[list[Batch]], count: int) -> None:
         """Replace the moving averages, which lag behind the weights, with a true average."""
         if not self.statistics or not count:
             return
         totals = [np.zeros(statistic.shape) for statistic in self.statistics]
         with overriding(self.norms, "momentum", 0.0):
-            for images, _ in itertools.islice(batches, count):
-                for part in tf.split(images, self.execution.accumulate):
+            for parts in itertools.islice(batches, count):
+                for part in parts:
                     self._observe(part)
                     for total, seen in zip(totals, self._mean_statistics(), strict=True):
                         total += seen
@@ -65,8 +65,8 @@ class Passes:
         for statistic, value in zip(self.statistics, values, strict=True):
             statistic.assign(value.astype(np.float32))
 
-    def _forward(self, images: tf.Tensor) -> None:
-        run_model(self.model, images, training=True)
+    def _forward(self, part: Batch) -> None:
+        run_model(self.model, finish_on_device(self.objective.task, *part)[0], training=True)
 
     def _infer(self, images: tf.Tensor) -> tf.Tensor:
         return run_model(self.model, images)

@@ -4,12 +4,14 @@ import dataclasses
 import shutil
 from typing import Any
 
+from keras_resnet import hardware
 from keras_resnet.console import log, printable
 from keras_resnet.data.examples import Examples
 from keras_resnet.data.sources.arrays import SAMPLE
 from keras_resnet.data.splits import shares_a_group
 from keras_resnet.errors import some
-from keras_resnet.exporting.export import versions_in, write_version
+from keras_resnet.exporting.export import write_float
+from keras_resnet.exporting.saved_model import has_version
 from keras_resnet.inference.evaluation import measure
 from keras_resnet.models.anatomy import Anatomy
 from keras_resnet.models.costs import costs_by_stage
@@ -44,6 +46,7 @@ def announce(trainer: Trainer) -> None:
         f"Model:   {model['name']}, from {start}; sees {config.framing}",
         *(f"         {reason}" for reason in config.reasons or ()),
         f"Recipe:  {recipe.name}: {schedule}, augment {recipe.augment}{mirroring}",
+        f"Devices: {hardware.describe_devices(execution.device)}",
         "Compute: " + ", ".join(f"{name} {value}" for name, value in execution.settings().items()),
         *(f"         {reason}" for reason in execution.reasons),
         f"Folder:  {run.path}",
@@ -76,13 +79,15 @@ def write_results(trainer: Trainer) -> None:
         "resumed_from_step": trainer.resumed_from,
         "weights_digest": digest(trainer.model.get_weights()),
     }
-    if trainer.task.needs_calibration:
+    result["scores"] = trainer.audit.calibration
+    if trainer.task != config.task:
         result["calibrated_task"] = trainer.task.notes()
-    if not versions_in(run.export):
-        write_version(predictor, run.export)
+    if not has_version(run.export):
+        write_float(predictor, run.export)
     title = f"{config.model['name']}, {run.path.resolve().name}"
+    history, opinions = trainer.progress.history, trainer.audit.second_opinions
     write_text(
-        run.report, render_report(title, config.as_json(), result, trainer.progress.history, evaluation, data.train)
+        run.report, render_report(title, config.as_json(), result, history, evaluation, data.train, predictor, opinions)
     )
     write_json(run.result, result)
     shutil.rmtree(run.cache, ignore_errors=True)

@@ -84,6 +84,9 @@ def set_up_new(request: Request, run: RunFolder, execution: Execution) -> tuple[
         recipe = defaults.suited(request, RECIPES[name], data, start)
         config = dataclasses.replace(config, model=start.describe(), reasons=reasons)
     recipe = defaults.fit_batch(request, recipe, len(data.train))
+    parts = execution.replicas * execution.accumulate  # The sprint's 500 would not divide among eight.
+    if request.recipe in (None, recipe.name) and "batch_size" not in request.recipe_options and recipe.head_start:
+        recipe = dataclasses.replace(recipe, batch_size=recipe.batch_size // parts * parts or recipe.batch_size)
     recipe.total_steps(len(data.train))
     if recipe.mirror is None:
         mirror = recipe.augment != "none" and mirroring_keeps_targets(data, framing)

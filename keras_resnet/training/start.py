@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import inspect
+import json
 import random
 import zipfile
 from collections.abc import Iterator
@@ -195,8 +196,9 @@ class OwnModel:
         """Become the model that a finished run trained."""
         with self.anatomy.restored_on_failure():
             self._load_weights(run.model)
-            calibrated = run.read_result().get("calibrated_task")
-            self.anatomy.record(task_from_notes(calibrated) if calibrated else config.task, config.framing, seen.note())
+            calibrated, stored = run.read_result().get("calibrated_task"), _stored_notes(run.model)
+            task = task_from_notes(calibrated) if calibrated else config.task
+            self.anatomy.record(task, config.framing, seen.note(), stored.get("familiarity"))
 
     def _load_weights(self, path: Path) -> None:
         """Through Keras's weights reader, which unlike its model reader runs nothing from the file."""
@@ -214,6 +216,19 @@ class OwnModel:
 
 
 Start = NamedModel | OwnModel
+
+
+def _stored_notes(path: Path) -> dict[str, Any]:
+    """The head's, from the text of a .keras file's config."""
+    found: list[dict[str, Any]] = [{}]
+
+    def note(entry: dict[str, Any]) -> dict[str, Any]:
+        if entry.get("familiarity"):
+            found.append(entry)
+        return entry
+
+    json.loads(zipfile.Path(path, "config.json").read_bytes(), object_hook=note)
+    return found[-1]
 
 
 @contextlib.contextmanager

@@ -1,5 +1,5 @@
-"""The training step. Each replica's forward and backward pass may be compiled by XLA; the
-all-reduce and the update stay outside it, which is what makes that work under any strategy."""
+"""The training step. XLA may compile each replica's gradients and its update. The all-reduce between them stays
+outside, which is what makes that work under any strategy."""
 
 import collections
 import contextlib
@@ -12,6 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 from keras_resnet.architecture import PARTNER
+from keras_resnet.data.pipeline import Batch, finish_on_device
 from keras_resnet.errors import InputError, some
 from keras_resnet.models.anatomy import Anatomy, run_model
 from keras_resnet.models.overrides import computing_in, overriding
@@ -21,6 +22,7 @@ from keras_resnet.training.objective import Objective
 from keras_resnet.training.optimizers import OPTIMIZERS
 from keras_resnet.training.strategies import Execution
 
+VOTES = 2  # To stop, and to save.
 FIRST_LOSS_SCALE = 2.0**15
 STEPS_TO_DOUBLE_SCALE = 2000
 
@@ -34,9 +36,15 @@ def sum_over_replicas(tensors: list[tf.Tensor]) -> list[tf.Tensor]:
     context = tf.distribute.get_replica_context()
     if context.num_replicas_in_sync == 1:
         return tensors
-    total = context.all_reduce("SUM", tf.concat([tf.reshape(tensor, [-1]) for tensor in tensors], axis=0))
-    parts = tf.split(total, [tensor.shape.num_elements() for tensor in tensors])
-    return [tf.reshape(part, tensor.shape) for part, tensor in zip(parts, tensors, strict=True)]
+    return _unpacked(context.all_reduce("SUM", _packed(tensors)), [tensor.shape for tensor in tensors])
+
+
+def _packed(tensors: list[tf.Tensor]) -> tf.Tensor:
+    return tf.concat([tf.reshape(tensor, [-1]) for tensor in tensors], axis=0)
+
+
+def _unpacked(vector: tf.Tensor, shapes: list[tf.TensorShape]) -> list[tf.Tensor]:
+    return list(map(tf.reshape, tf.split(vector, [shape.num_elements() for shape in shapes]), shapes))
 
 
 def _stable_paths(variables: list[keras.Variable]) -> dict[int, str]:
@@ -87,21 +95,29 @@ class Learner:
             places = (place for place, weight in enumerate(trained) if id(weight) in head)
             self._units = {place: (units[0] * (trained[place].ndim == 1), units[1]) for place in places}
 
-        run = execution.strategy.run
-        differentiate = graph_function(self._differentiate, xla=True) if execution.xla else self._differentiate
-        # Given a tf.function itself, `run` would compile all replicas into one XLA program, which fails.
-        self._gradients = self.on_replicas(lambda *part: differentiate(*part))
-        self._add = graph_function(lambda *parts: run(lambda a, b: list(map(tf.add, a, b)), parts))
-        self._apply = graph_function(lambda *arguments: execution.first(run(self._update, arguments)))
+        differentiate, update = self.compiled(self._differentiate), self.compiled(self._update)
+        add = self.compiled(lambda sums, more: tf.nest.map_structure(tf.add, sums, more))
+        self._packs = execution.replicas > 1  # One vector is one message.
+        self._gradients, self._add = self.on_replicas(differentiate), self.on_replicas(add)
+        self._apply = self.on_replicas(
+            lambda sums, rate: update(
+                tf.distribute.get_replica_context().all_reduce("SUM", sums) if self._packs else sums, rate
+            )
+        )
         # In one graph, the parts of an accumulated batch could all be in memory at once.
         self.step = graph_function(self._step) if execution.accumulate == 1 else self._step
 
-    def on_replicas(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        """A graph that gives each replica its share of this worker's batch."""
+    def compiled(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        if not self.execution.xla:
+            return function
+        compiled = graph_function(function, xla=True)
+        # Given a tf.function itself, `run` would compile all replicas into one XLA program, which fails.
+        return lambda *arguments: compiled(*arguments)
 
-        def run(*batch: tf.Tensor) -> Any:
+    def on_replicas(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        def run(*arguments: Any) -> Any:
             with self._as_in_training():
-                return self.execution.strategy.run(function, tuple(map(self.execution.share, batch)))
+                return self.execution.strategy.run(function, arguments)
 
         return graph_function(run)
 
@@ -133,18 +149,18 @@ class Learner:
             weight = self.state[f"model/{name}"]
             weight.assign(weight.numpy() + self.recipe.keep_start * (start - weight.numpy()))
 
-    def _step(self, images: tf.Tensor, targets: tf.Tensor, rate: tf.Tensor, votes: tf.Tensor) -> tf.Tensor:
+    def _step(self, parts: list[Batch], rate: tf.Tensor, votes: tf.Tensor) -> tf.Tensor:
         """Train on this worker's batch. Gives the global batch's loss and figure, then `votes` summed
         over all replicas, by which workers agree on things without another message."""
-        parts = self.execution.accumulate
         sums = None
-        for batch in zip(tf.split(images, parts), tf.split(targets, parts), strict=True):
-            gradients = self._gradients(*batch)
+        for part in parts:
+            gradients = self._gradients(part, votes)
             sums = gradients if sums is None else self._add(sums, gradients)
-        return self._apply(sums, rate, votes)
+        return self.execution.first(self._apply(sums, rate))
 
-    def _differentiate(self, images: tf.Tensor, targets: tf.Tensor) -> list[tf.Tensor]:
-        """This part's contribution to the global batch's gradients and, last, to its loss and figure."""
+    def _differentiate(self, part: Batch, votes: tf.Tensor) -> Any:
+        """This part's contribution to the global batch's gradients and, last, to its loss, figure and votes."""
+        images, targets = finish_on_device(self.objective.task, *part)
         objective, batch_size = self.objective, self.recipe.batch_size
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(self.weights)
@@ -154,15 +170,17 @@ class Learner:
             scaled = loss * objective.gradient_scale * (self.loss_scale if self.scales_loss else 1.0)
         gradients = tape.gradient(scaled, self.weights, unconnected_gradients="zero")
         figure = tf.reduce_sum(objective.figures(targets, outputs)) / batch_size
-        return [*map(tf.convert_to_tensor, gradients), tf.stack([loss, figure])]
+        sums = [*map(tf.convert_to_tensor, gradients), tf.concat([tf.stack([loss, figure]), votes], axis=0)]
+        return _packed(sums) if self._packs else sums
 
-    def _update(self, sums: list[tf.Tensor], rate: tf.Tensor, votes: tf.Tensor) -> tf.Tensor:
-        *gradients, figures, votes = sum_over_replicas([*sums, votes])
+    def _update(self, sums: Any, rate: tf.Tensor) -> tf.Tensor:
+        shapes = [*(weight.shape for weight in self.weights), tf.TensorShape([2 + VOTES])]
+        *gradients, figures = _unpacked(sums, shapes) if self._packs else sums
         if self.scales_loss:
             self._descend_unless_overflowed([gradient / self.loss_scale for gradient in gradients], rate)
         else:
             self._descend(gradients, rate)
-        return tf.concat([figures, votes], axis=0)
+        return figures
 
     def _descend(self, gradients: list[tf.Tensor], rate: tf.Tensor) -> None:
         gradients = list(gradients)

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import json
 import os
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
@@ -13,6 +14,7 @@ from keras.src.trainers.trainer import model_supports_jit
 
 from keras_resnet import hardware
 from keras_resnet.console import log
+from keras_resnet.data.streams import as_written
 from keras_resnet.errors import InputError, RunStopped, require_choice, require_count
 from keras_resnet.models.overrides import POLICIES, overriding
 
@@ -106,6 +108,25 @@ class Execution:
             lambda context: parts[context.replica_id_in_sync_group % local]
         )
 
+    def prefetched(self, batches: tf.data.Dataset) -> Iterator[list[Any]]:
+        """Each of this worker's endless batches as its `accumulate` parts, which are already on their replicas."""
+        count = self.accumulate * (self.replicas // self.workers)
+
+        def divided(*batch: tf.Tensor) -> tuple[tf.Tensor, ...]:
+            return tuple(tf.reshape(tensor, [count, tensor.shape[0] // count, *tensor.shape[1:]]) for tensor in batch)
+
+        shares = batches if count == 1 else batches.map(as_written(divided)).unbatch()
+        # Unless it knows that there is no end, TensorFlow asks every replica at every step whether it has a batch.
+        shares = shares.apply(tf.data.experimental.assert_cardinality(tf.data.INFINITE_CARDINALITY))
+        if self.strategy_name != "single":
+            options = tf.distribute.InputOptions(experimental_per_replica_buffer_size=self.accumulate)
+            shares = self.strategy.distribute_datasets_from_function(lambda _: shares, options)
+        elif self.device == "GPU":
+            shares = shares.apply(tf.data.experimental.prefetch_to_device("GPU:0", self.accumulate + 1))
+        parts = iter(shares)
+        while True:
+            yield [next(parts) for _ in range(self.accumulate)]
+
     def first(self, value: Any) -> tf.Tensor:
         """This worker's copy of a value that all replicas agree on."""
         return self.strategy.experimental_local_results(value)[0]
@@ -171,7 +192,7 @@ def resolve_execution(
         raise InputError("Each worker has one replica per GPU, or one on its CPU. Drop replicas.")
     if workers > 1:
         log.info("This is worker %d. Waiting for all %d workers in TF_CONFIG to start.", worker, workers)
-    scope = _create_strategy(strategy, replicas)
+    scope = _create_strategy(strategy, replicas, gpus)
 
     use_xla = xla == "on" or (xla == "auto" and gpus > 0)
     sync_bn = sync_bn and scope.num_replicas_in_sync > 1
@@ -188,17 +209,22 @@ def resolve_execution(
         precision = hardware.gpu_precision() if gpus else "bfloat16" if fast_cpu else "float32"
         reasons.append(f"Precision is {precision}, the fastest for this {device}.")
     hardware.advise_on_onednn()
+    if not replicas:
+        hardware.advise_on_idle_gpus()
     return Execution(
         scope, strategy, device, precision, use_xla, accumulate, sync_bn, worker, workers, xla == "on", tuple(reasons)
     )
 
 
-def _create_strategy(name: str, replicas: int | None) -> tf.distribute.Strategy:
+def _create_strategy(name: str, replicas: int | None, gpus: int) -> tf.distribute.Strategy:
     if name == "single":
         return tf.distribute.OneDeviceStrategy("CPU:0") if replicas else tf.distribute.get_strategy()
     try:
         if name == "multi_worker":
-            return tf.distribute.MultiWorkerMirroredStrategy()
+            ways = tf.distribute.experimental.CommunicationImplementation
+            way = ways.NCCL if gpus and sys.platform == "linux" else ways.AUTO  # AUTO goes through the host.
+            options = tf.distribute.experimental.CommunicationOptions(implementation=way)
+            return tf.distribute.MultiWorkerMirroredStrategy(communication_options=options)
         if replicas is None:
             return tf.distribute.MirroredStrategy()
         cpu = tf.config.list_physical_devices("CPU")[0]

@@ -9,12 +9,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import keras
-import tensorflow as tf
 from tensorflow.python.framework.ops import gradient_registry
 
 from keras_resnet.console import log
 from keras_resnet.data.sources.opening import names_of, split_names
-from keras_resnet.errors import InputError, Location, RunStopped, local_path, require_count
+from keras_resnet.errors import InputError, Location, local_path, require_count
 from keras_resnet.framing import ImageSize, stated_mode, stated_shape
 from keras_resnet.inference.predictor import require_tensorflow_backend
 from keras_resnet.runs.claiming import claim
@@ -23,6 +22,7 @@ from keras_resnet.runs.folder import RunFolder
 from keras_resnet.runs.recipes import Recipe
 from keras_resnet.tasks import task_named
 from keras_resnet.training.callbacks import UsersCallbacks, require_workable
+from keras_resnet.training.failures import Failures
 from keras_resnet.training.objective import Objective
 from keras_resnet.training.request import Request
 from keras_resnet.training.results import announce, write_results
@@ -72,6 +72,7 @@ def train(
     sync_bn: bool | None = None,
     checkpoint_every: int | None = None,
     eval_every: int | None = None,
+    data_service: str | None = None,
 ) -> dict[str, Any]:
     """Train, evaluate and export a model. Returns the run's `result.json`, and its folder as "out".
 
@@ -111,6 +112,7 @@ def train(
         sync_bn: Take batch normalisation's statistics over all replicas.
         checkpoint_every: In steps. By default, every two minutes.
         eval_every: In steps. By default, every epoch, or every few if evaluating would take much of the time.
+        data_service: A tf.data dispatcher, as "grpc://HOST:PORT". Its workers then make the training batches.
     """
     require_tensorflow_backend()
     for name, interval in _stated(checkpoint_every=checkpoint_every, eval_every=eval_every).items():
@@ -157,10 +159,13 @@ def train(
     if out is None and execution.workers > 1:
         raise InputError("Workers need the same --out, a folder on storage that they share.")
 
-    with _releasing_memory(), _explaining_failures(execution), contextlib.ExitStack() as held:
+    failures = Failures(execution)
+    pace = {"checkpoint_every": checkpoint_every, "eval_every": eval_every, "data_service": data_service}
+    with _releasing_memory(), failures.explained(), contextlib.ExitStack() as held:
         run = execution.on_chief(lambda: held.enter_context(claim(out))) or RunFolder(local_path("out", out or ""))
-        make_trainer = functools.partial(_make_trainer, request, run, execution, checkpoint_every, eval_every)
-        if trainer := execution.chief_first(make_trainer):
+        failures.run = run
+        if trainer := execution.chief_first(functools.partial(_make_trainer, request, run, execution, pace)):
+            failures.trainer = trainer
             announce(trainer)
             with trainer.anatomy.restored_on_failure():
                 trainer.fit()
@@ -169,9 +174,7 @@ def train(
     return {**run.read_result(), "out": str(run.path)}
 
 
-def _make_trainer(
-    request: Request, run: RunFolder, execution: Execution, checkpoint_every: int | None, eval_every: int | None
-) -> Trainer | None:
+def _make_trainer(request: Request, run: RunFolder, execution: Execution, pace: dict[str, Any]) -> Trainer | None:
     """Config and data, then the model and its loss. None if the run has finished."""
     is_new = not run.config.exists()
     if is_new and not execution.is_chief:
@@ -190,19 +193,7 @@ def _make_trainer(
     config = dataclasses.replace(config, execution=execution.settings())
     objective = Objective(config, anatomy, data.train.targets, request.loss or (config.loss or {}).get("text"))
     callbacks = UsersCallbacks(request.callbacks, config.task, execution.is_chief)
-    trainer = Trainer(
-        config,
-        data,
-        seen,
-        anatomy,
-        objective,
-        run,
-        execution,
-        callbacks,
-        request.augment_layer,
-        checkpoint_every,
-        eval_every,
-    )
+    trainer = Trainer(config, data, seen, anatomy, objective, run, execution, callbacks, request.augment_layer, **pace)
     if is_new:  # Only now that nothing is left to refuse.
         config.write(run.config)
     return trainer
@@ -226,20 +217,3 @@ def _releasing_memory() -> Iterator[None]:
         gc.collect()
         with contextlib.suppress(OSError, AttributeError):
             ctypes.CDLL("libc.so.6").malloc_trim(0)
-
-
-@contextlib.contextmanager
-def _explaining_failures(execution: Execution) -> Iterator[None]:
-    resume = "The last checkpoint is intact, and the same command resumes from it."
-    try:
-        yield
-    except OSError as error:
-        raise RunStopped(f"A file could not be read or written: {error}. Free space or fix access. {resume}") from error
-    except tf.errors.ResourceExhaustedError as error:
-        raise RunStopped(f"The device ran out of memory. Raise --accumulate. {resume}") from error
-    except tf.errors.OpError as error:
-        if execution.workers == 1:
-            raise
-        raise RunStopped(
-            f"Lost contact with another worker ({type(error).__name__}). Start all workers again. {resume}"
-        ) from error

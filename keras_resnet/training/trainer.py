@@ -7,6 +7,7 @@ import itertools
 import math
 import shlex
 import signal
+import subprocess
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -15,14 +16,15 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from keras_resnet import storage
 from keras_resnet.console import log
+from keras_resnet.data import service
 from keras_resnet.data.augmentation import WINDOWS
 from keras_resnet.data.examples import DataSet, Examples
-from keras_resnet.data.pipeline import Feed
+from keras_resnet.data.pipeline import Batch, Feed
 from keras_resnet.data.reading import in_memory_if_small, load_framed, pixel_statistics
 from keras_resnet.data.seen import Seen
 from keras_resnet.errors import InputError, RunStopped
-from keras_resnet.inference.evaluation import measure
 from keras_resnet.inference.predictor import Predictor
 from keras_resnet.models.anatomy import Anatomy
 from keras_resnet.models.layers import ImageNormalization
@@ -31,8 +33,8 @@ from keras_resnet.runs.checkpoints import checkpoints_in, read_checkpoint, save_
 from keras_resnet.runs.config import RunConfig
 from keras_resnet.runs.folder import RunFolder
 from keras_resnet.runs.progress import Progress
-from keras_resnet.tasks import Task, task_from_notes
 from keras_resnet.training import probe
+from keras_resnet.training.audit import Audit, audit
 from keras_resnet.training.callbacks import History, ProgressBar, TensorBoardLog, UsersCallbacks, logs_of
 from keras_resnet.training.defaults import NATIVE_SIDE
 from keras_resnet.training.features import FeatureStore
@@ -45,10 +47,11 @@ from keras_resnet.training.step import Learner
 from keras_resnet.training.strategies import Execution
 
 CHECKPOINT_SECONDS = 120
+# Reading a value waits for the device. Workers must all do it at the same step, so they cannot go by the clock.
+LOGGING_SECONDS, LOGGING_STEPS = 5, 20
 MOST_EVALUATIONS = 200
 MOST_EVALUATED_SHARE = 0.25  # Of the images trained on.
 STATISTICS_BATCHES = 20
-CALIBRATION_IMAGES = 5000
 WHITENING_IMAGES = 1000
 
 
@@ -65,6 +68,7 @@ class Trainer:
     augment_layer: Callable[..., Any] | None = None
     checkpoint_every: int | None = None
     eval_every: int | None = None
+    data_service: str | None = None
 
     def __post_init__(self) -> None:
         config, recipe = self.config, self.config.recipe
@@ -93,7 +97,11 @@ class Trainer:
             config.seed,
             self.execution.worker,
             self.execution.workers,
+            self.data_service,
         )
+        if self.data_service:
+            service.require_usable(self.data_service, self.data.train.quickest)
+        self._unread: list[tf.Tensor] = []  # Steps' results, still on the device.
 
     def fit(self) -> None:
         """Leave the model trained, with its task and framing on record."""
@@ -104,7 +112,9 @@ class Trainer:
         if not is_alone:
             with self.execution.distributing(self.model):
                 self._learn(is_new)
-        self.anatomy.record(self._calibrate(), self.config.framing, trained_on)
+        self.audit = self._calibrate()
+        self.task, familiarity = self.audit.task, self.audit.familiarity
+        self.anatomy.record(self.task, self.config.framing, trained_on, familiarity.note() if familiarity else None)
 
     def predictor(self, precision: str = "float32") -> Predictor:
         return Predictor(self.anatomy, self.task, self.config.framing, precision)
@@ -128,13 +138,10 @@ class Trainer:
         recorded = anatomy.recorded_task
         is_stale = anatomy.has_new_head or (recorded is not None and recorded.names != self.task.names)
         if not self.total_steps or (recipe.probe and is_stale and anatomy.can_probe(self.task)):
-            predictor, store = (
-                self.predictor(self.execution.inference_precision),
-                FeatureStore.of(self.run, self.config),
+            predictor, is_final = self.predictor(self.execution.inference_precision), not self.total_steps
+            probe.fit_head(
+                predictor, self._store, self._train_examples, self.objective.weights, is_final or recipe.freeze_bn
             )
-            is_final = not self.total_steps or recipe.freeze_bn
-            task = probe.fit_head(predictor, store, self._train_examples, self.objective.weights, is_final)
-            self.progress.calibrated_task = None if self.total_steps else task.notes()
         elif anatomy.has_new_head and anatomy.can_probe(self.task) and (units := self.task.standard_units()):
             offset, scale = units
             head.set_weights([head.kernel.numpy() * scale, offset])
@@ -166,7 +173,7 @@ class Trainer:
                 self._take_steps(self._batches(progress.step), signals, bar)
         except FloatingPointError as error:
             raise RunStopped(
-                f"The loss or the weights stopped being finite at step {progress.step:,}. The last good "
+                f"The loss or the weights stopped being finite by step {progress.step:,}. The last good "
                 f"checkpoint is in {self.run.checkpoints}. Resume with --precision=float32, or start a new "
                 "run with a lower --learning_rate."
             ) from error
@@ -185,76 +192,88 @@ class Trainer:
             feed = dataclasses.replace(feed, framing=self.config.framing, augment="none", layer=None)
         elif is_chosen:
             return
-        batches = iter(feed.training(self._train_examples, self.total_steps))
+        batches = self.execution.prefetched(feed.training(self._train_examples, self.total_steps))
         self.passes.recompute_statistics(batches, min(STATISTICS_BATCHES, self.total_steps, self.steps_per_epoch))
 
-    def _calibrate(self) -> Task:
-        if self.progress.calibrated_task:
-            self.task = task_from_notes(self.progress.calibrated_task)
-        elif self.task.needs_calibration:
-            sample = self.data.train.sample(CALIBRATION_IMAGES, self.task.strata(self.data.train.targets))
-            seen = measure(self.predictor(), Examples(sample.quickest, sample.targets), doing="Calibrating")
-            self.task = self.task.calibrated(seen.condensed, sample.targets)
-        return self.task
+    def _calibrate(self) -> Audit:
+        obstacle = None if self.config.calibrates else "the run was begun by an earlier release"
+        if self.callbacks.restores_weights:
+            obstacle = "a callback chose the weights, so they are left as they were"
+        predictor = self.predictor(self.execution.inference_precision if not self.total_steps else "float32")
+        return audit(predictor, self._store, self.data, self.objective.weights, not self.total_steps, obstacle)
 
     # The loop
 
-    def _batches(self, step: int) -> Iterator[tuple[tf.Tensor, tf.Tensor]]:
+    def _batches(self, step: int) -> Iterator[list[Batch]]:
         def scale(step: int) -> float:
             return self.config.recipe.scale(step, self.total_steps) if self.can_shrink else 1
 
         for share, steps in itertools.groupby(range(step, self.total_steps), scale):
             feed = dataclasses.replace(self.feed, framing=self.feed.framing.scaled(share))
             count = sum(1 for _ in steps)
-            yield from itertools.islice(feed.training(self._train_examples, step), count)
+            yield from itertools.islice(self.execution.prefetched(feed.training(self._train_examples, step)), count)
             step += count
 
-    def _take_steps(self, batches: Iterator[tuple[tf.Tensor, tf.Tensor]], signals: list[int], bar: ProgressBar) -> None:
-        progress, callbacks, first_step, saved_at = self.progress, self.callbacks, self.progress.step, time.monotonic()
+    def _take_steps(self, batches: Iterator[list[Batch]], signals: list[int], bar: ProgressBar) -> None:
+        progress, callbacks, first_step = self.progress, self.callbacks, self.progress.step
+        saved_at = read_at = time.monotonic()
         while progress.step < self.total_steps and not progress.stopped_early:
             epoch, batch = divmod(progress.step, self._period)
             if batch == 0 or progress.step == first_step:
                 callbacks.on_epoch_begin(epoch)
             callbacks.on_train_batch_begin(batch)
-            is_overdue = not self.checkpoint_every and time.monotonic() - saved_at > CHECKPOINT_SECONDS
-            stop, save = self._take_step(batches, [bool(signals), is_overdue], is_timed=progress.step > first_step)
-            logs = logs_of("", {"loss": progress.losses[-1], self.task.running_figure: progress.recent_figures[-1]})
+            started = time.monotonic()
+            votes = [bool(signals), not self.checkpoint_every and started - saved_at > CHECKPOINT_SECONDS]
+            waited = self._take_step(batches, votes)
+
+            ends_epoch = progress.step % self._period == 0 or progress.step == self.total_steps
+            is_due = bool(self.checkpoint_every and progress.step % self.checkpoint_every == 0)
+            is_logged = progress.step % LOGGING_STEPS == 0
+            if self.execution.workers == 1:
+                is_logged = any(votes) or time.monotonic() - read_at > LOGGING_SECONDS
+            stop, save, logs = 0.0, 0.0, {}
+            if ends_epoch or is_due or is_logged or callbacks.watches_steps:
+                (stop, save), read_at = self._read_back(), time.monotonic()
+                logs = logs_of("", {"loss": progress.losses[-1], self.task.running_figure: progress.recent_figures[-1]})
+            if progress.step > first_step + 1:  # A start's first step is spent compiling.
+                progress.add_time(self.feed.batch_size, time.monotonic() - started, waited)
             bar.on_train_batch_end(batch, logs)
             callbacks.on_train_batch_end(batch, logs)
 
-            if progress.step % self._period == 0 or progress.step == self.total_steps or self._is_told_to_stop():
+            if ends_epoch or (logs and self._is_told_to_stop()):
                 self._end_epoch(epoch)
             last = progress.step == self.total_steps or progress.stopped_early
-            if stop or save or last or (self.checkpoint_every and progress.step % self.checkpoint_every == 0):
+            if stop or save or last or is_due:
                 self.passes.agree_on_statistics()
                 self.execution.on_chief(self._save)
                 saved_at = time.monotonic()
             if stop or (signals and last and self.execution.workers == 1):
+                quote = subprocess.list2cmdline if storage.IS_WINDOWS else shlex.join
                 raise RunStopped(
                     f"Stopped and saved at step {progress.step:,}. To resume, give the same command "
-                    f"with --out={shlex.quote(str(self.run.path))}",
+                    f"with --out={quote([str(self.run.path)])}",
                     exit_status=128 + (signals[0] if signals else signal.SIGTERM),
                 )
 
-    def _take_step(
-        self, batches: Iterator[tuple[tf.Tensor, tf.Tensor]], votes: list[bool], is_timed: bool
-    ) -> list[float]:
-        """Gives the `votes` summed over the workers. A start's first step is spent compiling, and is not timed."""
-        progress, started = self.progress, time.monotonic()
-        images, targets = _next(batches)
+    def _take_step(self, batches: Iterator[list[Batch]], votes: list[bool]) -> float:
+        """Set a step going, and give the seconds that its batch was waited for."""
+        started = time.monotonic()
+        parts = _next(batches)
         waited = time.monotonic() - started
-        rate = tf.constant(self._rate(progress.step), tf.float32)
-        loss, figure, *counts = (
-            self.learner.step(images, targets, rate, tf.constant(votes, tf.float32)).numpy().tolist()
-        )
-        progress.add_step(loss, figure, self.steps_per_epoch)
-        if not math.isfinite(loss):
-            raise FloatingPointError
-        if is_timed:
-            progress.timed_images += self.feed.batch_size
-            progress.seconds += time.monotonic() - started
-            progress.input_seconds += waited
-        return counts
+        with tf.device("CPU"):  # Made on a GPU, a constant would wait for it.
+            settings = tf.constant(self._rate(self.progress.step), tf.float32), tf.constant(votes, tf.float32)
+        self._unread.append(self.learner.step(parts, *settings))
+        self.progress.add_step()
+        return waited
+
+    def _read_back(self) -> list[float]:
+        """Note the figures of the steps since the last call. Gives the newest step's votes, over all workers."""
+        rows, self._unread = tf.stack(self._unread).numpy().tolist(), []
+        for loss, figure, *_ in rows:
+            if not math.isfinite(loss):
+                raise FloatingPointError
+            self.progress.add_figures(loss, figure, self.steps_per_epoch)
+        return rows[-1][2:]
 
     def _end_epoch(self, epoch: int) -> None:
         """The last row of the history is not written here, but from the finished model."""
@@ -286,6 +305,10 @@ class Trainer:
         architecture = self._architecture
         return self.config.recipe.rate(step, self.total_steps, architecture.depth if architecture else 0)
 
+    @property
+    def _store(self) -> FeatureStore:
+        return FeatureStore.of(self.run, self.config)
+
     @functools.cached_property
     def _architecture(self) -> Any:
         return self.anatomy.architecture
@@ -307,7 +330,7 @@ class Trainer:
 
     @functools.cached_property
     def _train_examples(self) -> Examples:
-        return self.data.train if self.feed.augment in WINDOWS else self._quickest(self.data.train)
+        return self.data.train if self.feed.augment in WINDOWS or self.data_service else self._quickest(self.data.train)
 
     @functools.cached_property
     def _held_out_batches(self) -> tf.data.Dataset:
@@ -322,7 +345,7 @@ class Trainer:
         return dataclasses.replace(examples, copies=copies)
 
 
-def _next(batches: Iterator[tuple[tf.Tensor, tf.Tensor]]) -> tuple[tf.Tensor, tf.Tensor]:
+def _next(batches: Iterator[list[Batch]]) -> list[Batch]:
     try:
         return next(batches)
     except (tf.errors.NotFoundError, tf.errors.InvalidArgumentError, tf.errors.PermissionDeniedError) as error:

@@ -37,7 +37,7 @@ def read(path: Path) -> Weights:
             "Download or save it again; PyTorch's .pth files must be converted to safetensors."
         ) from error
     entry, head = notes[NORMALIZATION], notes.get(HEAD, {})
-    head_notes = {name: head.get(name) for name in ("class_names", "task", "framing")}
+    head_notes = {name: head.get(name) for name in ("class_names", "task", "framing", "familiarity")}
     architecture = Architecture.of(**entry["architecture"])
     framing = Framing(**entry["framing"])
     return Weights(str(path), architecture, arrays, framing, head_notes, has_optimizer, entry.get("trained_on"))

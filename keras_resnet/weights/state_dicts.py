@@ -1,5 +1,6 @@
 """ResNets that timm, torchvision or Transformers has written as safetensors, read without torch."""
 
+import dataclasses
 import itertools
 import json
 import re
@@ -91,7 +92,12 @@ def read(path: Path, source: str, preprocessing: Preprocessing | None = None) ->
     if config.get("downsample_in_bottleneck"):
         options["variant"] = "v1"
 
-    preprocessing = preprocessing or _preprocessing(config.get("pretrained_cfg", {}), preprocessor)
+    timm = config.get("pretrained_cfg", {})
+    preprocessing = preprocessing or _preprocessing(timm, preprocessor)
+    if timm.get("test_input_size"):
+        test_crop = timm["test_input_size"][-1], timm.get("test_crop_pct") or preprocessing.framing.crop_fraction
+        framing = dataclasses.replace(preprocessing.framing, test_crop=test_crop)
+        preprocessing = dataclasses.replace(preprocessing, framing=framing)
     arrays[NORMALIZATION] = [255 * np.array(preprocessing.mean), 255 * np.array(preprocessing.std)]
     channels = arrays[f"{stem_names(options['stem'])[0]}_conv"][0].shape[2]
     if len(preprocessing.mean) != channels:

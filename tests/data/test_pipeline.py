@@ -6,8 +6,7 @@ import pytest
 import tensorflow as tf
 
 from keras_resnet.data import augmentation
-from keras_resnet.data.layer_augmentation import LazyRandAugment
-from keras_resnet.data.pipeline import Feed
+from keras_resnet.data.pipeline import Feed, finish_on_device
 from keras_resnet.data.sources.opening import open_data
 from keras_resnet.framing import Framing
 from tests.helpers import classes, examples_of, noise, write_classes
@@ -96,30 +95,13 @@ def test_the_papers_scale_jitter_and_colour_noise():
     assert batch[:, 0, 0, 1].std() == pytest.approx(255 * 0.1 * 0.2175 * 0.5808, rel=0.08)
 
 
-def test_modern_augmentation_mixes_labels():
-    pictures, labels = take(dataclasses.replace(FEED, augment="modern").training(IMAGES), 4)
+def test_modern_batches_stay_in_bytes_until_the_device_mixes_them():
+    batch = next(iter(dataclasses.replace(FEED, augment="modern").training(IMAGES)))
+    assert batch[0].dtype == tf.uint8
+    pictures, labels = map(np.asarray, finish_on_device(FEED.task, *batch))
     np.testing.assert_allclose(labels.sum(axis=-1), 1, atol=1e-5)
     assert ((labels > 0.05) & (labels < 0.95)).any()
     assert pictures.min() >= 0 and 200 < pictures.max() <= 255.01
-
-
-def test_lazy_randaugment_gives_the_stock_layers_pictures_for_each_operation():
-    lazy, stock = LazyRandAugment(), keras.layers.RandAugment(seed=0)
-    pictures = tf.random.stateless_uniform([2, 8, 8, 3], [0, 0], 20, 200)
-    lazy.build(pictures.shape)
-    stock.build(pictures.shape)
-    draws = stock.get_random_transformation(pictures)["transforms"]
-    names = list(draws)
-    for first in range(0, len(names), 2):
-        chosen = [first, (first + 1) % len(names)]
-        # The stock layer would run every operation; two at a time is the same, and quick.
-        expected = pictures
-        for name in (names[number] for number in chosen):
-            expected = getattr(stock, name).transform_images(expected, draws[name])
-        got = lazy.transform_images(pictures, {"transforms": draws, "layer_idxes": tf.constant(chosen)})
-        np.testing.assert_allclose(got, expected, atol=1e-3)
-    whole = {"transforms": draws, "layer_idxes": tf.constant([10, 2])}
-    np.testing.assert_allclose(lazy.transform_images(pictures, whole), stock.transform_images(pictures, whole))
 
 
 def test_evaluation_has_each_example_once_and_in_order():

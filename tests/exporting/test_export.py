@@ -13,8 +13,9 @@ import tensorflow as tf
 from tensorflow.core.protobuf import saved_model_pb2
 
 import keras_resnet
-from keras_resnet.exporting.export import _publish
-from keras_resnet.inference import folding
+from keras_resnet.exporting import saved_model
+from keras_resnet.exporting.saved_model import SavedModel
+from keras_resnet.inference import steps
 from tests.helpers import encode, free_ports, noise, outputs, python, randomize, scene, snapshot, tiny_model
 from tests.picture_forms import NOT_IN_EXPORT, forms
 
@@ -43,7 +44,7 @@ def nodes_of(version):
 @pytest.mark.parametrize("is_large", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_a_v1_session_without_this_package_serves_it_and_its_warmup(model, version, tmp_path, monkeypatch, is_large):
     if is_large:
-        monkeypatch.setattr("keras_resnet.inference.predictor.MOST_EMBEDDED", 0)
+        monkeypatch.setitem(saved_model.MOST_CONSTANTS, "float32", 0)
         version = keras_resnet.export(model, tmp_path / "large", class_names=NAMES)
     assert any(node.op == "VarHandleOp" for node in nodes_of(version)) == is_large
     picture = noise(36, 36, 3)
@@ -148,8 +149,8 @@ def test_a_replaced_head_loses_the_old_names(run, tmp_path):
 
 
 def test_an_export_that_disagrees_with_keras_never_appears(model, tmp_path, monkeypatch):
-    right = folding._scale_and_shift
-    monkeypatch.setattr(folding, "_scale_and_shift", lambda norm: (1.02 * right(norm)[0], right(norm)[1]))
+    right = steps._scale_and_shift
+    monkeypatch.setattr(steps, "_scale_and_shift", lambda norm: (1.02 * right(norm)[0], right(norm)[1]))
     with pytest.raises(ValueError, match="differ from the Keras model"):
         keras_resnet.export(model, tmp_path)
     assert not list(tmp_path.iterdir())
@@ -159,9 +160,9 @@ def test_a_rival_export_keeps_its_version(tmp_path, monkeypatch):
     for name in ("1", "draft"):
         (tmp_path / name).mkdir()
         (tmp_path / name / "saved_model.pb").write_text(name)
-    looks = iter([[], [1]])  # The rival arrives between the look and the rename.
-    monkeypatch.setattr("keras_resnet.exporting.export.versions_in", lambda _: next(looks))
-    assert _publish(tmp_path / "draft", tmp_path) == tmp_path / "2"
+    looks = iter([[], [tmp_path / "1"]])  # The rival arrives between the look and the rename.
+    monkeypatch.setattr("keras_resnet.exporting.saved_model._numbered_in", lambda _: next(looks))
+    assert SavedModel().publish(tmp_path / "draft", tmp_path) == tmp_path / "2"
     assert (tmp_path / "1/saved_model.pb").read_text() == "1"
 
 

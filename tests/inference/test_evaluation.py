@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from keras_resnet import InputError, evaluate, predict
+from keras_resnet import InputError, evaluate, load, predict
 from keras_resnet.data.examples import Examples
 from keras_resnet.data.images import Pixels
 from keras_resnet.inference.evaluation import Evaluation
@@ -88,8 +88,11 @@ def test_the_report_is_self_contained_and_names_stay_text(kind, count):
     evaluation = Evaluation(task, examples, task.condense(rng.random((2000, count))))
     row = {"step": 1, "epoch": 1, "learning_rate": 0.1, "train_loss": 1, f"train_{task.running_figure}": 0.5}
     result = {**evaluation.summary(), "split": "val", "steps": 1}
-    config = {"data": {"location": hostile}, "framing": {"size": 4}}
-    page = render_report(hostile, config, result, [row | {task.figure: 0.5}], evaluation, examples)
+    config = {"data": {"location": hostile}, "framing": {"size": 16}}
+    predictor = load(tiny_model(input_shape=(16, 16, 1), classes=count, classifier_activation=None), task=kind.kind)
+    page = render_report(
+        hostile, config, result, [row | {task.figure: 0.5}], evaluation, examples, predictor, evaluation
+    )
     assert task.in_words(result) in page
     tags, parser = [], html.parser.HTMLParser()
     parser.handle_starttag = lambda tag, attributes: tags.append((tag, dict(attributes)))
@@ -97,4 +100,4 @@ def test_the_report_is_self_contained_and_names_stay_text(kind, count):
     assert not {tag for tag, _ in tags} & {"script", "link"}
     sources = [attributes["src"] for tag, attributes in tags if tag == "img"]
     assert len(sources) >= 43 and all(source.startswith("data:image/") for source in sources)
-    assert len(page) < 1_000_000
+    assert len(page) < 2_000_000

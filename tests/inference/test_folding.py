@@ -1,14 +1,15 @@
 import keras
 import numpy as np
 import pytest
-import tensorflow as tf
 
 from keras_resnet import load
+from keras_resnet.exporting.signatures import portable
+from keras_resnet.inference.steps import Arithmetic
 from tests.helpers import noise, outputs, randomize, tiny_model
 
 
 def operations(classifier, kind):
-    graph = tf.function(classifier._forward, autograph=False).get_concrete_function(classifier.input_spec).graph
+    graph = portable(classifier, Arithmetic()).get_concrete_function().graph
     return [op for op in graph.get_operations() if op.type == kind]
 
 

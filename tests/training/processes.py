@@ -9,7 +9,7 @@ from tests.helpers import COMMAND, free_ports
 
 
 class Job:
-    def __init__(self, flags, out, workers=1):
+    def __init__(self, flags, out, workers=1, program=COMMAND):
         cluster = {"worker": [f"127.0.0.1:{port}" for port in free_ports(workers)]}
         self.logs = [out.with_name(f"{out.name}-{index}.log") for index in range(workers)]
         self.processes = []
@@ -17,7 +17,7 @@ class Job:
             config = json.dumps({"cluster": cluster, "task": {"type": "worker", "index": index}})
             env = {**os.environ, "TF_CONFIG": config} if workers > 1 else None
             with log.open("w") as file:
-                command = [*COMMAND, "train", *flags, f"--out={out}"]
+                command = [*program, "train", *flags, f"--out={out}"]
                 self.processes.append(subprocess.Popen(command, stdout=file, stderr=file, env=env))
 
     def __enter__(self):

@@ -2,6 +2,7 @@
 
 import csv
 import signal
+import sys
 
 import pytest
 
@@ -63,6 +64,20 @@ def test_sigterm_to_one_worker_saves_and_stops_both(flags, tmp_path):
         assert job.statuses(60) == [143, 143], job.output()
     step = int(max(out.glob("checkpoints/*")).stem.removeprefix("step-"))
     assert job.output().count(f"saved at step {step:,}") == 2
+
+
+def test_the_chief_reports_a_workers_own_error(flags, tmp_path):
+    code = """import os, tensorflow as tf
+from keras_resnet.cli.main import main
+from keras_resnet.runs.progress import Progress
+def run_out(_):
+    raise tf.errors.ResourceExhaustedError(None, None, "OOM")
+if '"index": 1' in os.environ["TF_CONFIG"]:
+    Progress.add_step = run_out
+main()"""
+    with Job(flags, tmp_path / "run", workers=2, program=[sys.executable, "-c", code]) as job:
+        assert job.statuses(120) == [1, 1], job.output()
+    assert "Worker 1 failed: The device ran out of memory. Pass --accumulate=2" in job.logs[0].read_text()
 
 
 def test_a_refusal_on_the_chief_ends_every_worker(flags, tmp_path):

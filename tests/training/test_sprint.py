@@ -19,6 +19,7 @@ from tests.helpers import (
     examples_of,
     largest_difference,
     noise,
+    read_json,
     saved_weights,
     tinted_arrays,
 )
@@ -85,3 +86,10 @@ def test_images_grow_and_a_resume_takes_up_their_size(tmp_path, monkeypatch):
     train(out=tmp_path, **options)
     assert [images.shape[1] for images, _ in sides] == [80] * 6 + [100, 120, 120, 140, 140]
     np.testing.assert_array_equal(sides[7][0], sides[8][0])
+
+
+def test_it_is_the_default_for_small_pictures_with_a_batch_that_divides(tmp_path, monkeypatch):
+    monkeypatch.setitem(RECIPES, "cifar-sprint", dataclasses.replace(RECIPES["cifar-sprint"], batch_size=10))
+    train(tinted_arrays(18, side=24), out=tmp_path, steps=1, accumulate=4)
+    config = read_json(tmp_path / "config.json")
+    assert (config["model"]["name"], config["recipe"]["batch_size"]) == ("shallow_resnet", 8)

@@ -5,6 +5,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+from tensorflow.python.framework import config as tf_config
 
 from keras_resnet import RECIPES, hardware
 from keras_resnet.models.anatomy import Anatomy
@@ -14,7 +15,7 @@ from keras_resnet.training.optimizers import Muon, orthogonalize
 from keras_resnet.training.passes import Passes
 from keras_resnet.training.step import Learner
 from keras_resnet.training.strategies import resolve_execution
-from tests.helpers import classes, largest_difference, noise, randomize, tiny_model
+from tests.helpers import classes, largest_difference, noise, ops_outside_xla, randomize, tiny_model
 
 PAPER = dataclasses.replace(RECIPES["cifar-paper"], batch_size=8, steps=20)
 IMAGES, LABELS = noise(20, 8, 8, 8, 3), np.int32(noise(20, 8) % 7)
@@ -30,9 +31,13 @@ def make_learner(replicas=None, precision="float32", xla="off", accumulate=1, sy
     return Learner(anatomy, Objective(config, anatomy, LABELS.ravel()), recipe, execution)
 
 
+def batches(learner):
+    return learner.execution.prefetched(tf.data.Dataset.from_tensor_slices((IMAGES, LABELS)).repeat())
+
+
 def advance(learner, steps=10):
     rates = (tf.constant(PAPER.rate(step, 20)) for step in range(steps))
-    return np.array([learner.step(*batch, NO_VOTES)[:2] for batch in zip(IMAGES, LABELS, rates, strict=False)])
+    return np.array([learner.step(*step, NO_VOTES)[:2] for step in zip(batches(learner), rates, strict=False)])
 
 
 def test_twenty_steps_equal_the_papers_update_in_numpy():
@@ -137,6 +142,29 @@ def test_any_division_of_the_batch_gives_the_same_steps(frozen_reference, option
     assert largest_difference(learner.model.get_weights(), frozen_reference[1]) < 1e-4
 
 
+@pytest.mark.parametrize("optimizer", ["adam", "unit-muon"])
+def test_the_compiled_update_equals_the_plain_one(optimizer):
+    recipe = dataclasses.replace(PAPER, optimizer=optimizer, nesterov=True)
+    plain, compiled = (make_learner(xla=xla, recipe=recipe, freeze_bn=True) for xla in ("off", "on"))
+    np.testing.assert_allclose(advance(compiled, 3), advance(plain, 3), rtol=2e-3)
+
+
+def test_under_xla_only_the_all_reduce_is_outside():
+    learner = make_learner(replicas=2, xla="on")
+    graph = learner.step.get_concrete_function(next(batches(learner)), tf.constant(0.1), NO_VOTES).graph
+    assert ops_outside_xla(graph) == {"AddN": 1, "compiled": 4}
+
+
+def test_frozen_bn_avoids_the_fused_kernel_under_op_determinism(monkeypatch):
+    def kinds():
+        model = tiny_model(freeze_bn=True)
+        return ops_outside_xla(tf.function(model).get_concrete_function(tf.zeros((2, 32, 32, 3))).graph)
+
+    assert "FusedBatchNormV3" in kinds()
+    monkeypatch.setattr(tf_config, "is_op_determinism_enabled", lambda: True)
+    assert "FusedBatchNormV3" not in kinds()
+
+
 def test_synchronised_bn_equals_one_replica_and_turns_xla_off():
     one, two = make_learner(), make_learner(replicas=2, sync_bn=True, xla="on")
     assert not two.execution.xla and "synchronised" in two.execution.reasons[0]
@@ -180,7 +208,7 @@ def test_replicas_end_with_the_mean_of_their_statistics(xla):
 def test_statistics_are_recomputed_as_a_true_average():
     learner = make_learner(replicas=2, accumulate=2)
     model = learner.model
-    Passes(learner).recompute_statistics(zip(IMAGES, LABELS, strict=True), 5)
+    Passes(learner).recompute_statistics(batches(learner), 5)
     seen = keras.Model(model.input, model.get_layer("conv1_conv").output)(np.float32(np.concatenate(IMAGES[:5])))
     np.testing.assert_allclose(model.get_layer("conv1_bn").moving_mean, np.mean(seen, axis=(0, 1, 2)), atol=1e-5)
     assert model.get_layer("conv1_bn").momentum == 0.9

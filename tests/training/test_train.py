@@ -130,7 +130,8 @@ def test_data_may_move_but_not_change(run_arguments, unfinished, photos, tmp_pat
 @pytest.mark.parametrize(
     ("model", "side", "recipe"),
     [
-        (None, 32, "cifar-fast"),
+        (None, 32, "cifar-sprint"),
+        (None, 16, "cifar-fast"),
         ("resnet56", 96, "cifar-fast"),
         ("resnet18", 32, "cifar-sgd"),
         (None, 96, "scratch"),

@@ -16,8 +16,10 @@ class Decoder:
     pixel_range: PixelRange | None = None
 
     def in_graph(self, data: tf.Tensor) -> tf.Tensor:
-        decode = graph.decoder(self.pixel_range or depth.SIXTEEN_BITS)
-        return decode(data, tf.constant(self.least_side))
+        pixel_range, least_side = self.pixel_range or depth.SIXTEEN_BITS, tf.constant(self.least_side)
+        if tf.executing_eagerly():  # Tracing the branches for every format takes over a second.
+            return graph.decode(tf.convert_to_tensor(data), least_side, pixel_range)
+        return graph.decoder(pixel_range)(data, least_side)
 
     def with_pillow(self, picture: bytes | Image.Image) -> np.ndarray:
         return pillow.decode(picture, self.least_side, self.pixel_range)

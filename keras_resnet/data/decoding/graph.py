@@ -24,11 +24,11 @@ def decoder(pixel_range: PixelRange) -> Callable[[tf.Tensor, tf.Tensor | int], t
     """A tf.function, so that its many branches are traced once, however many pipelines use it."""
     signature = [tf.TensorSpec([], tf.string), tf.TensorSpec([], tf.int32)]
     return tf.function(
-        lambda data, side: as_written(_decode)(data, side, pixel_range), input_signature=signature, autograph=False
+        lambda data, side: as_written(decode)(data, side, pixel_range), input_signature=signature, autograph=False
     )
 
 
-def _decode(data: tf.Tensor, least_side: tf.Tensor, pixel_range: PixelRange) -> tf.Tensor:
+def decode(data: tf.Tensor, least_side: tf.Tensor, pixel_range: PixelRange) -> tf.Tensor:
     """Upright, opaque uint8 RGB from JPEG, PNG, GIF or WebP. Others are refused.
 
     A large JPEG comes out smaller, though with a short side of at least `least_side`.

@@ -17,7 +17,7 @@ from keras_resnet.console import progress
 from keras_resnet.data.images import Encoded, stamp
 from keras_resnet.data.streams import ready
 from keras_resnet.errors import InputError, first_line
-from keras_resnet.storage import replacing
+from keras_resnet.storage import replacing, tensorflow_can_open
 
 HEADER_BYTES, FOOTER_BYTES = 12, 4  # A length with its checksum, and the record's checksum.
 GZIP_MAGIC = b"\x1f\x8b\x08"
@@ -49,6 +49,8 @@ def uncompressed(path: str, workspace: Any) -> str:
 
 def scan(path: str) -> Iterator[tuple[int, bytes, dict[str, list[Any]]]]:
     """Each record's position, bytes and features."""
+    if not tensorflow_can_open(path):
+        raise InputError(f"On Windows, TensorFlow cannot open {path}. Move it to a path with only ASCII letters.")
     position = 0
     try:
         for batch in ready(tf.data.TFRecordDataset(os.fsencode(path)).batch(BATCH)).as_numpy_iterator():
