@@ -1,5 +1,7 @@
-# Python packages come from the environment: pip-install the project's dependencies first.
-load("@rules_python//python:defs.bzl", "py_binary", "py_library", "py_test")
+load("@pypi//:requirements.bzl", "all_requirements")
+load("@rules_python//python:py_binary.bzl", "py_binary")
+load("@rules_python//python:py_library.bzl", "py_library")
+load("@rules_python//python:py_test.bzl", "py_test")
 
 py_library(
     name = "keras_resnet_lib",
@@ -11,6 +13,7 @@ py_library(
     ]),
     imports = ["."],
     visibility = ["//visibility:public"],
+    deps = all_requirements,
 )
 
 py_binary(
@@ -31,9 +34,14 @@ py_test(
     name = "unit_tests",
     size = "large",
     srcs = glob(["tests/**/*.py"]),
-    data = ["pyproject.toml"] + glob([
-        "docs/*.md",
+    data = [
+        "CHANGELOG.md",
+        "README.md",
+        "pyproject.toml",
+    ] + glob([
+        "docs/**",
         "examples/**",
+        "scripts/*",
         "tests/stored/**",
     ]),
     main = "tests/__main__.py",
