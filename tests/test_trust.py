@@ -1,5 +1,6 @@
 """`unknown`, calibrated scores, maps of the evidence, and suspect labels."""
 
+import dataclasses
 import html
 import re
 import shutil
@@ -17,7 +18,18 @@ from keras_resnet.inference.explaining import onto_picture
 from keras_resnet.inference.familiarity import Familiarity
 from keras_resnet.tasks.single_label import calibration_error
 from keras_resnet.training.audit import best_scale
-from tests.helpers import TINY, classes, encode, noise, outputs, saved_weights, tinted, write_classes
+from tests.helpers import (
+    TINY,
+    classes,
+    encode,
+    noise,
+    outputs,
+    randomize,
+    saved_weights,
+    tinted,
+    tiny_model,
+    write_classes,
+)
 
 STRANGE = np.uint8(np.indices((16, 16, 3))[:2].sum(axis=0) % 2 * 255)
 
@@ -62,12 +74,13 @@ def test_the_scale_undoes_a_known_temperature():
 
 
 def test_scores_are_calibrated_on_val_and_nothing_is_fitted_on_test(tmp_path):
-    results = {}
+    results, timid = {}, dataclasses.replace(keras_resnet.RECIPES["cifar-sgd"], label_smoothing=0.5)
     for name, split, seed in [("a", "test", 5000), ("b", "test", 9000), ("c", "val", 5000)]:
         write_classes(tmp_path / name / "train", ["x", "y", "z"], 12)
         write_classes(tmp_path / name / split, ["x", "y", "z"], 10, seed=seed)
-        write_classes(tmp_path / name / split / "y", ["mislabelled"], 8, seed=seed + 100)
-        results[name] = keras_resnet.train(tmp_path / name, out=tmp_path / f"run-{name}", steps=20, **TINY)
+        results[name] = keras_resnet.train(
+            tmp_path / name, out=tmp_path / f"run-{name}", steps=20, recipe=timid, **TINY
+        )
     assert results["a"]["weights_digest"] == results["b"]["weights_digest"]
     first, second = (keras_resnet.load(tmp_path / f"run-{name}").familiarity.least_cosine for name in "ab")
     assert first == second and results["a"]["scores"].startswith("not calibrated")
@@ -130,6 +143,15 @@ def test_the_map_peaks_on_what_decides(ending, task, framing):
     assert shown.size == (150, 90)
     assert picture[shown.info["peak"][::-1]].tolist() == [255, 0, 0]
     assert picture[predictor.explain(picture, "green").info["peak"][::-1]].tolist() == [0, 200, 0]
+
+
+@pytest.mark.parametrize("options", [{"variant": "v1"}, {"variant": "v1.5", "groups": 2, "base_width": 64}], ids=str)
+def test_bottleneck_networks_are_explained(options):
+    model = randomize(
+        tiny_model(stages=(1, 1, 1), widths=(4, 4, 4), block="bottleneck", input_shape=(64, 96, 3), **options)
+    )
+    heat = keras_resnet.load(model).evidence(noise(2, 64, 96, 3))
+    assert heat.shape == (2, 64, 96) and heat.max(axis=(1, 2)).tolist() == [1, 1] and np.median(heat) < 0.01
 
 
 def test_what_a_crop_left_out_has_no_evidence():

@@ -42,12 +42,12 @@ def test_photos_get_a_search_whose_features_are_computed_once(asked, tmp_path, m
     monkeypatch.setattr(
         Predictor, "readable", lambda self, images, *a, **k: seen.append(len(images)) or readable(self, images, *a, **k)
     )
-    monkeypatch.setattr("keras_resnet.training.results.write_version", None)  # The first start fails at its export.
+    monkeypatch.setattr("keras_resnet.training.results.write_float", None)  # The first start fails at its export.
     folder, run = write_classes(tmp_path / "photos", "abc", 10, side=70), tmp_path / "run"
     with pytest.raises(TypeError):
         train(folder, out=run, precision="float32")
     weights = saved_weights(run)
-    monkeypatch.setattr("keras_resnet.training.results.write_version", keras_resnet.exporting.export.write_version)
+    monkeypatch.setattr("keras_resnet.training.results.write_float", keras_resnet.exporting.export.write_float)
     assert train(folder, weights="pretrained", out=run, precision="float32")["top1"] == 1
     assert seen == [24, 6, 6] and largest_difference(saved_weights(run), weights) == 0
     config = read_json(run / "config.json")

@@ -84,8 +84,8 @@ def test_images_grow_and_a_resume_takes_up_their_size(tmp_path, monkeypatch):
         after_step(patch, 8, lambda: 1 / 0)
         train(out=tmp_path, **options)
     train(out=tmp_path, **options)
-    assert [images.shape[1] for images, _ in sides] == [80] * 6 + [100, 120, 120, 140, 140]
-    np.testing.assert_array_equal(sides[7][0], sides[8][0])
+    assert [images.shape[1] for ((images, _),) in sides] == [80] * 6 + [100, 120, 120, 140, 140]
+    np.testing.assert_array_equal(sides[7][0][0], sides[8][0][0])
 
 
 def test_it_is_the_default_for_small_pictures_with_a_batch_that_divides(tmp_path, monkeypatch):
