@@ -2,13 +2,15 @@
 
 import itertools
 import os
+import sys
 from pathlib import Path
 
 import numpy as np
 
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+sys.modules["jax"] = None  # TensorFlow would import it, and no server has it.
 
-import tensorflow as tf
+import tensorflow as tf  # noqa: E402
 
 
 def _serve(tick, export, signature, batches):

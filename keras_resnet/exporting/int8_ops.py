@@ -20,6 +20,7 @@ from keras_resnet.inference.steps import (
     convolve,
     finish,
     margins_of,
+    variable_of,
 )
 
 CONVOLUTION = "_FusedQuantizedConv2D"  # It has no Python wrapper.
@@ -103,7 +104,15 @@ class Simulated(Int8):
 
 
 class Native(Int8):
-    """Whole numbers, in bytes."""
+    """Whole numbers, in bytes. Kernels are variables, so that a server holds them once; the op is told that they
+    never change, and keeps them in its own layout."""
+
+    def __init__(self, network: Quantised) -> None:
+        super().__init__(network)
+        self.kept: dict[Convolution, tf.Variable] = {}
+
+    def variables(self) -> list[tf.Variable]:
+        return list(self.kept.values())
 
     @staticmethod
     def is_available() -> bool:
@@ -134,7 +143,14 @@ class Native(Int8):
             bias = bias - np.float32(128 * summand.grid.step)
             summand = OnGrid(_shifted(summand.values, tf.quint8), dataclasses.replace(summand.grid, signed=False))
         target = self.network.grids[step.targets[0]]
-        tensors = [values, tf.constant(weights, tf.qint8), tf.constant(bias), *([summand.values] if summand else [])]
+        if step not in self.kept:
+            self.kept[step] = variable_of(weights, tf.int8)
+        tensors = [
+            values,
+            tf.bitcast(self.kept[step], tf.qint8),
+            tf.constant(bias),
+            *([summand.values] if summand else []),
+        ]
         ranges = [0, 255 * x.grid.step, -127 * kernel.steps, 127 * kernel.steps]
         for grid in [summand.grid, target] if summand else [target]:
             ranges += [-127 * grid.step, 127 * grid.step] if grid.signed else [0, 255 * grid.step]
@@ -154,6 +170,7 @@ class Native(Int8):
             "Tdevice_inputs": _list(),
             "Tdevice_outputs": _list(),
             "strides": _list(i=[1, *strides, 1]),
+            "is_filter_const": AttrValue(b=True),
             "padding": AttrValue(s=b"EXPLICIT"),
             "explicit_paddings": _list(i=[0, 0, *margins[0], *margins[1], 0, 0]),
             "fused_ops": _list(s=[name.encode() for name in fused]),

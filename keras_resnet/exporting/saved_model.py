@@ -45,11 +45,12 @@ class SavedModel(Format):
             yield stack.enter_context(super().place_for_draft(folder / "version"))
 
     def write(self, draft: Path, predictor: Predictor, network: Quantised | None) -> None:
-        holder, variables = tf.Module(), WithVariables(may_stall=not tf.config.get_visible_devices("GPU"))
+        variables = WithVariables(may_stall=not tf.config.get_visible_devices("GPU"))
         is_small = predictor.model.count_params() <= MOST_CONSTANTS[predictor.precision]
         arithmetic = Native(network) if network else Arithmetic() if is_small else variables
         traced = signatures(predictor, predictor.graph(arithmetic))
-        holder.kernels = [kernel for kernel, _ in variables.kept.values()]
+        holder = tf.Module()
+        holder.kernels = arithmetic.variables()
         tf.saved_model.save(holder, str(draft), traced)
         write_warmup(draft, sample_requests(predictor, 1))
         storage.write_json(draft / NOTES_FILE, notes_for(predictor))

@@ -39,6 +39,7 @@ MAX_BATCH = 128
 MOST_EMBEDDED = 45_000_000  # More weights in a graph cost gigabytes and many seconds, to save a seventh at batch 1.
 LONG_PASS_PIXELS = 2000 * 224**2  # From here on, the faster graph earns the seconds that it takes to start.
 EXPLAINED_SIDE = 768
+FEW_TO_RUN_EAGERLY = 4
 FEW_TO_TRACE = 32  # Decoding this many pictures op by op takes about as long as tracing the decoder.
 
 Outputs = tuple[np.ndarray, np.ndarray]  # One image's answer and features.
@@ -77,7 +78,7 @@ class Predictor:
     def embed(self, pictures: Any) -> np.ndarray:
         """What the head is given for each picture, as (pictures, features)."""
         images, _ = gather(pictures, self.channels, self.framing.pixel_range)
-        width = self._traced(len(images)).structured_outputs[1].shape[-1]
+        width = self._traced(max(len(images), FEW_TO_RUN_EAGERLY + 1)).structured_outputs[1].shape[-1]
         features = np.empty((len(images), width), np.float32)
         for row, (_, found) in self.readable(images, description="Computing features"):
             features[row] = found
@@ -164,6 +165,8 @@ class Predictor:
     def _traced(self, images: float) -> Any:
         """A graph for that many images. Called directly, it skips the matching of arguments, which takes a
         twentieth of a small network's time."""
+        if self._graph is None and images <= FEW_TO_RUN_EAGERLY:
+            return lambda batch: self.run(batch, self._variables)
         if self._graph is None:
             is_long = images * math.prod(self.framing.shape) >= LONG_PASS_PIXELS
             self._graph = (self.forward if is_long else self._at_once).get_concrete_function()

@@ -109,6 +109,10 @@ class Arithmetic:
                     del values[source]
         return self.as_float(values[program.output])
 
+    def variables(self) -> list[tf.Variable]:
+        """Those that tracing has made, which a SavedModel must hold."""
+        return []
+
     def as_float(self, value: Any) -> tf.Tensor:
         return value
 
@@ -128,11 +132,13 @@ class WithVariables(Arithmetic):
         self.may_stall = may_stall
         self.kept: dict[Convolution, tuple[tf.Variable, np.ndarray]] = {}
 
+    def variables(self) -> list[tf.Variable]:
+        return [kernel for kernel, _ in self.kept.values()]
+
     def convolution(self, step: Convolution, x: tf.Tensor) -> tf.Tensor:
         if step not in self.kept:
             kernel, bias = step.weights()
-            with tf.init_scope():  # Given a tf.Variable, tf.function would trace everything a second time.
-                self.kept[step] = ResourceVariable(tf.cast(kernel, x.dtype), trainable=False), bias
+            self.kept[step] = variable_of(kernel, x.dtype), bias
         variable, shift = self.kept[step][0], _constant(self.kept[step][1], x.dtype)
         if not self.may_stall or x.dtype != tf.float32 or step.layer.groups > 1:
             return convolve(step, x, variable, shift)
@@ -145,6 +151,11 @@ class WithVariables(Arithmetic):
 class Program:
     steps: list[Step]
     output: int
+
+
+def variable_of(values: np.ndarray, dtype: tf.DType) -> tf.Variable:
+    with tf.init_scope():  # Given a tf.Variable, tf.function would trace everything a second time.
+        return ResourceVariable(tf.cast(values, dtype), trainable=False)
 
 
 def padded(step: Window, x: tf.Tensor) -> tf.Tensor:

@@ -131,7 +131,8 @@ def test_a_folder_belongs_to_one_model(tmp_path):
 
 def test_a_stopped_run_leaves_the_model_as_it_was_and_resumes_exactly(tmp_path, monkeypatch):
     def build(seed):
-        return small_net(layers.Dropout(0.3, seed=0), layers.Dense(3), seed=seed)
+        keras.utils.set_random_seed(seed)
+        return small_net(layers.Dropout(0.3), layers.Dense(3), seed=seed)
 
     options = {**QUICK, "steps": 8, "recipe": dataclasses.replace(keras_resnet.RECIPES["demo"], keep_start=0.3)}
     train(DATA, build(0), out=tmp_path / "whole", **options)
