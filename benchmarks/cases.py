@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 PHOTOS, SCRATCH = {"photos": None}, {"scratch": None}
 DEFAULT_WEIGHTS = "resnet50.a1_in1k"
+MODELS = ("resnet18", "resnet34", "resnet50", "resnet50d", "resnet101", "resnet152")
 GIGA_MULTIPLY_ADDS = {20: 0.0406, 110: 0.2529, 34: 3.664, 50: 3.858, 152: 11.282}  # At 32 or 224 pixels.
 
 
@@ -143,6 +144,7 @@ UNTUNED = {
     "train-34-160px-batch64": training(34, 160, 64),
     "train-152-160px-batch8": training(152, 160, 8),
     "train-20-two-replicas": training(20, 32, 128, replicas=2),
+    "models": Case({name: ("ours.network", {"name": name, "batch": 8}) for name in MODELS}),
     "int8-4": serving_int8(4),
     "int8-resnet18": serving_int8(4, "resnet18.a1_in1k"),
     "int8-resnet50d-160x288": serving_int8(4, "resnet50d.ra2_in1k", (160, 288)),

@@ -23,7 +23,7 @@ ENDLESS = 10**7
 
 def build(depth, size, **options):
     classes = 10 if size == 32 else 1000
-    family = named_family(f"resnet{depth}")
+    family = named_family(f"resnet{depth}") if depth else {}
     model = keras_resnet.ResNet(**family, input_shape=(size, size, 3), classes=classes, **options)
     for weight in model.weights:
         if weight.name == "beta":  # TensorFlow drops a bias of zeros, which no trained model has.
@@ -78,6 +78,15 @@ def serving_default(tick, batch, photos, scratch):
     files = itertools.cycle(path.read_bytes() for path in sorted(Path(photos).glob("*/*.jpg")))
     while True:
         loaded.signatures["serving_default"](tf.constant(list(itertools.islice(files, batch))))["labels"].numpy()
+        tick(batch)
+
+
+def network(tick, name, batch):
+    """A loaded predictor on framed pictures, with the strides of the released weights."""
+    predictor = keras_resnet.load(build(None, 224, **{"variant": "v1.5", **named_family(name)}))
+    images = np.random.default_rng(0).integers(0, 256, (batch, 224, 224, 3), np.uint8)
+    while True:
+        predictor.embed(images)
         tick(batch)
 
 

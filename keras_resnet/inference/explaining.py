@@ -22,7 +22,7 @@ from keras_resnet.tasks import Task
 
 FINER_MAPS = 2
 COARSE_SHARE = 0.2  # What is kept of the last map where the finer ones show nothing.
-DIMMED = 0.35  # The brightness of what has no part in the answer.
+DIMMED = 0.55  # The brightness of what has no part in the answer.
 GLOW = np.array([255, 60, 0], np.float32)
 GLOW_OPACITY = 0.55
 
