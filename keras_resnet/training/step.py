@@ -33,10 +33,14 @@ def graph_function(function: Callable[..., Any], xla: bool = False) -> Callable[
 
 def sum_over_replicas(tensors: list[tf.Tensor]) -> list[tf.Tensor]:
     """In one message, because each all-reduce has a fixed cost."""
-    context = tf.distribute.get_replica_context()
-    if context.num_replicas_in_sync == 1:
+    if tf.distribute.get_replica_context().num_replicas_in_sync == 1:
         return tensors
-    return _unpacked(context.all_reduce("SUM", _packed(tensors)), [tensor.shape for tensor in tensors])
+    return _unpacked(_summed(_packed(tensors)), [tensor.shape for tensor in tensors])
+
+
+def _summed(vector: tf.Tensor) -> tf.Tensor:
+    # A collective needs its input's device, which a function's argument does not have.
+    return tf.distribute.get_replica_context().all_reduce("SUM", tf.identity(vector))
 
 
 def _packed(tensors: list[tf.Tensor]) -> tf.Tensor:
@@ -99,11 +103,7 @@ class Learner:
         add = self.compiled(lambda sums, more: tf.nest.map_structure(tf.add, sums, more))
         self._packs = execution.replicas > 1  # One vector is one message.
         self._gradients, self._add = self.on_replicas(differentiate), self.on_replicas(add)
-        self._apply = self.on_replicas(
-            lambda sums, rate: update(
-                tf.distribute.get_replica_context().all_reduce("SUM", sums) if self._packs else sums, rate
-            )
-        )
+        self._apply = self.on_replicas(lambda sums, rate: update(_summed(sums) if self._packs else sums, rate))
         # In one graph, the parts of an accumulated batch could all be in memory at once.
         self.step = graph_function(self._step) if execution.accumulate == 1 else self._step
 
