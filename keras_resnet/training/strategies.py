@@ -118,7 +118,7 @@ class Execution:
         shares = batches if count == 1 else batches.map(as_written(divided)).unbatch()
         # Unless it knows that there is no end, TensorFlow asks every replica at every step whether it has a batch.
         shares = shares.apply(tf.data.experimental.assert_cardinality(tf.data.INFINITE_CARDINALITY))
-        if self.strategy_name != "single":
+        if self.replicas > 1:
             options = tf.distribute.InputOptions(experimental_per_replica_buffer_size=self.accumulate)
             shares = self.strategy.distribute_datasets_from_function(lambda _: shares, options)
         elif self.device == "GPU":
